@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(subtile VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Shaped, packed 1- to 8-bit tensors on CUDA, OpenCL and the CPU")
+
+option(SUBTILE_CUDA "Build the CUDA back end if a toolkit is found" ON)
+option(SUBTILE_OPENCL "Build the OpenCL back end if its headers are found" ON)
+option(SUBTILE_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SUBTILE_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(Toolchain)
+
+add_library(subtile_core INTERFACE)
+add_library(subtile::core ALIAS subtile_core)
+set_target_properties(subtile_core PROPERTIES EXPORT_NAME core)
+target_include_directories(subtile_core INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+if(SUBTILE_BUILD_TESTS)
+  enable_testing()
+  include(Testing)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,45 @@
+# Finds the optional toolkits and sets the flags that all of the project's own code shares.
+# Afterwards SUBTILE_CUDA and SUBTILE_OPENCL say what is really built.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(SUBTILE_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      set(CMAKE_CUDA_ARCHITECTURES 80 90a-real)
+    endif()
+    enable_language(CUDA)
+    find_package(CUDAToolkit 12.3)
+  endif()
+  if(CUDAToolkit_FOUND)
+    set(CMAKE_CUDA_STANDARD 20)
+  else()
+    message(STATUS "subtile: no CUDA toolkit of version 12.3 or later, so the CUDA back end is off")
+    set(SUBTILE_CUDA OFF)
+  endif()
+endif()
+
+if(SUBTILE_OPENCL)
+  find_path(SUBTILE_OPENCL_INCLUDE_DIR CL/opencl.h)
+  if(NOT SUBTILE_OPENCL_INCLUDE_DIR)
+    message(STATUS "subtile: no OpenCL headers, so the OpenCL back end is off")
+    set(SUBTILE_OPENCL OFF)
+  endif()
+endif()
+
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+if(SUBTILE_WARNINGS_AS_ERRORS)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
+                      "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
+endif()
