@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include <subtile/export.hpp>
+#include <subtile/tensor.hpp>
+
+namespace subtile {
+
+/// Encodes a tensor of any format in `format`, along its last dimension. The work is done on the
+/// host's threads, and the result is on the tensor's device.
+SUBTILE_API Tensor quantize(const Tensor& tensor, const Format& format);
+
+/// The values of a tensor of any format as a dense f16, bf16 or f32 tensor on the same device,
+/// rounded to nearest even.
+SUBTILE_API Tensor dequantize(const Tensor& tensor, const Format& format = "f32");
+
+/// A tensor on the CPU for tests and benchmarks, the same for the same seed. Plain floats are
+/// standard normal; a quantised format gets random codes under scales of ordinary size.
+SUBTILE_API Tensor random(Extents shape, const Format& format, std::uint64_t seed = 0);
+
+}  // namespace subtile

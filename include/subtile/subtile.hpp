@@ -1,0 +1,10 @@
+#pragma once
+
+#include <subtile/device.hpp>
+#include <subtile/error.hpp>
+#include <subtile/format.hpp>
+#include <subtile/matmul.hpp>
+#include <subtile/quantize.hpp>
+#include <subtile/tensor.hpp>
+#include <subtile/threads.hpp>
+#include <subtile/weights.hpp>

@@ -1,0 +1,52 @@
+#include "formats/lowering.hpp"
+
+#include <cstring>
+
+#include <subtile/core.hpp>
+
+#include "base/arithmetic.hpp"
+
+namespace subtile {
+namespace {
+
+template <class Number>
+float read(const std::uint8_t* code) {
+  Number number;
+  std::memcpy(&number, code, sizeof number);
+  return static_cast<float>(number);
+}
+
+}  // namespace
+
+LoweredRow::LoweredRow(const Encoding& encoding, std::int64_t columns)
+    : codes(columns * encoding.code_bytes()),
+      scales(divide_up(columns, encoding.group), encoding.scales == Scales::kNone ? 1.0F : 0.0F),
+      offsets(scales.size()),
+      super_scales(divide_up(columns, kSuperblock), encoding.has_two_levels() ? 0.0F : 1.0F),
+      super_minimums(super_scales) {}
+
+float code_value(const Encoding& encoding, const LoweredRow& row, std::int64_t column) {
+  const std::uint8_t* code = &row.codes[column * encoding.code_bytes()];
+  switch (encoding.values) {
+    case Values::kInteger: return static_cast<float>(*code - encoding.zero);
+    case Values::kTable: return encoding.table[*code];
+    case Values::kE4M3: return read<float_e4m3_t>(code);
+    case Values::kE5M2: return read<float_e5m2_t>(code);
+    case Values::kF16: return read<half_t>(code);
+    case Values::kBF16: return read<bfloat16_t>(code);
+    case Values::kF32: break;
+  }
+  return read<float>(code);
+}
+
+double weight_value(const Encoding& encoding, const LoweredRow& row, std::int64_t column) {
+  const std::int64_t group = column / encoding.group;
+  const std::int64_t superblock = column / kSuperblock;
+  const double zero_point = encoding.offsets == Offsets::kZeroPoints ? row.offsets[group] : 0;
+  const double minimum = encoding.offsets == Offsets::kMinimums ? row.offsets[group] : 0;
+  const double scale = double{row.super_scales[superblock]} * row.scales[group];
+  return row.factor * (scale * (code_value(encoding, row, column) - zero_point) -
+                       row.super_minimums[superblock] * minimum);
+}
+
+}  // namespace subtile

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/backend.hpp"
+
+namespace subtile::opencl {
+
+/// The device of that index, or null past the last one.
+Backend* find_backend(int index);
+
+}  // namespace subtile::opencl

@@ -1,0 +1,5 @@
+target_sources(subtile_internal PRIVATE
+  copy.cpp
+  devices.cpp
+  matmul.cpp
+  weights.cpp)

@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+
+#include "base/fail.hpp"
+#include "cpu/backend.hpp"
+#include "runtime/backend.hpp"
+#ifdef SUBTILE_WITH_CUDA
+#include "cuda/backend.hpp"
+#endif
+#ifdef SUBTILE_WITH_OPENCL
+#include "opencl/backend.hpp"
+#endif
+
+namespace subtile {
+namespace {
+
+struct Family {
+  DeviceKind kind;
+  std::string_view name;
+  /// Null if the library was built without this back end.
+  Backend* (*find)(int index) = nullptr;
+};
+
+// In the order that `devices` lists accelerators: a card that has both drivers is faster in CUDA.
+constexpr std::array kFamilies = {
+#ifdef SUBTILE_WITH_CUDA
+    Family{DeviceKind::kCuda, "cuda", cuda::find_backend},
+#else
+    Family{DeviceKind::kCuda, "cuda"},
+#endif
+    Family{DeviceKind::kCpu, "cpu", cpu::find_backend},
+#ifdef SUBTILE_WITH_OPENCL
+    Family{DeviceKind::kOpenCl, "opencl", opencl::find_backend},
+#else
+    Family{DeviceKind::kOpenCl, "opencl"},
+#endif
+};
+
+const Family& family_of(DeviceKind kind) {
+  return *std::ranges::find(kFamilies, kind, &Family::kind);
+}
+
+Backend& find_or_fail(DeviceKind kind, int index) {
+  const Family& family = family_of(kind);
+  if (family.find == nullptr) {
+    fail("there is no device {}:{}: this build has no {} back end", family.name, index,
+         family.name);
+  }
+  if (Backend* backend = index < 0 ? nullptr : family.find(index)) return *backend;
+  std::string found;
+  for (const Device device : devices()) found += (found.empty() ? "" : ", ") + device.name();
+  fail("there is no device {}:{}; this machine has {}", family.name, index, found);
+}
+
+Device parse_device(std::string_view text) {
+  const std::size_t colon = std::min(text.find(':'), text.size());
+  std::string name(text.substr(0, colon));
+  for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
+  const auto* family = std::ranges::find(kFamilies, name, &Family::name);
+
+  int index = 0;
+  bool has_index = true;
+  if (colon < text.size()) {
+    const auto [end, error] = std::from_chars(text.begin() + colon + 1, text.end(), index);
+    has_index = error == std::errc() && end == text.end();
+  }
+  if (family == kFamilies.end() || !has_index) {
+    fail("'{}' is not a device; use cpu, cuda or opencl, with an optional :index", text);
+  }
+  return {family->kind, index};
+}
+
+}  // namespace
+
+Backend& backend_of(Device device) { return find_or_fail(device.kind(), device.index()); }
+
+Device::Device(DeviceKind kind, int index) : kind_(kind), index_(index) {
+  find_or_fail(kind, index);
+}
+
+Device::Device(std::string_view name) : Device(parse_device(name)) {}
+
+std::string Device::name() const {
+  return kind_ == DeviceKind::kCpu ? "cpu" : fmt::format("{}:{}", family_of(kind_).name, index_);
+}
+
+std::string Device::description() const { return backend_of(*this).description(); }
+
+std::vector<Device> devices() {
+  std::vector<Device> found;
+  for (const Family& family : kFamilies) {
+    for (int index = 0; family.find != nullptr && family.find(index) != nullptr; ++index) {
+      found.emplace_back(family.kind, index);
+    }
+  }
+  std::ranges::stable_partition(found,
+                                [](Device device) { return backend_of(device).is_accelerator(); });
+  return found;
+}
+
+void synchronize(Device device, Stream stream) { backend_of(device).synchronize(stream); }
+
+}  // namespace subtile

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include <subtile/weights.hpp>
+
+#include "runtime/backend.hpp"
+
+namespace subtile {
+
+struct WeightsState {
+  Extents shape;
+  Format format;
+  Device device;
+  /// Null if the matrix has no elements.
+  std::unique_ptr<Prepared> prepared;
+};
+
+/// The type of an f16, bf16 or f32 tensor. Throws for any other, calling it `role`.
+Real real_type(const Format& format, std::string_view role);
+
+}  // namespace subtile

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <subtile/device.hpp>
+#include <subtile/matmul.hpp>
+
+#include "base/function_ref.hpp"
+#include "formats/lowering.hpp"
+#include "runtime/region.hpp"
+
+namespace subtile {
+
+/// All that a planner may know of a product, beside the weights and the device.
+struct Problem {
+  /// Rows of x. Like N and K, at least 1: empty products never reach a back end.
+  std::int64_t m = 1;
+  Real input = Real::kF32;
+  /// Whether x starts on a multiple of 16 bytes. It always starts on a multiple of its element.
+  bool is_input_aligned = true;
+  Activations activations = Activations::kExact;
+  /// A plan to force, or empty. One that `Prepared::plans` does not list is an error.
+  std::string_view plan;
+};
+
+/// The memory of one product, all of it checked for device and size.
+struct Operands {
+  const Region& x;
+  const Region& y;
+  /// x's type or f32.
+  Real output;
+  /// Of any alignment and content.
+  const Region& workspace;
+  Stream stream;
+  bool overlap;
+};
+
+/// Weights in one back end's layout, with the kernels that read it.
+class Prepared {
+ public:
+  virtual ~Prepared() = default;
+
+  virtual std::int64_t bytes() const = 0;
+  virtual std::unique_ptr<Prepared> clone() const = 0;
+
+  /// The names of all legal plans, the planner's choice first. Ignores `Problem::plan`.
+  virtual std::vector<std::string> plans(const Problem& problem) const = 0;
+  /// Like `multiply`, this runs in every call: it neither allocates, waits nor compiles.
+  virtual std::int64_t workspace_bytes(const Problem& problem) const = 0;
+  virtual void multiply(const Problem& problem, const Operands& operands) const = 0;
+
+  /// Writes the dense `[N, K]` values, in the source's order of columns.
+  virtual void dequantize(const Region& target, Real type, Stream stream) const = 0;
+};
+
+/// The most that a device was seen to do.
+struct Peak {
+  double read_bytes_per_second = 0;
+  /// Counting a multiply-add as two, on the unit that products of this kind use.
+  double operations_per_second = 0;
+};
+
+/// One device. It lives as long as the process, and any thread may call it.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string description() const = 0;
+  /// False for the CPU, also where a driver presents it as a device of its own.
+  virtual bool is_accelerator() const = 0;
+  /// The size of the last cache before memory.
+  virtual std::int64_t cache_bytes() const = 0;
+
+  /// Aligned for any kernel. Zero bytes are allowed.
+  virtual Region allocate(std::int64_t bytes) = 0;
+  /// Memory for work queued on `stream`, which may be dropped as soon as that work is queued.
+  virtual Region scratch(std::int64_t bytes, Stream stream) = 0;
+
+  /// These two follow the stream's earlier work, and are complete on return.
+  virtual void upload(const Region& target, const void* source, Stream stream) = 0;
+  virtual void download(void* target, const Region& source, Stream stream) = 0;
+  virtual void copy(const Region& target, const Region& source, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+
+  virtual std::int64_t prepared_bytes(const LoweredMatrix& matrix) const = 0;
+  virtual std::unique_ptr<Prepared> prepare(const Lowering& lowering) = 0;
+
+  /// The seconds of each of `repeats` runs of the work that `enqueue` puts on the given stream,
+  /// after a run to warm up. `enqueue` may be called just once, to record that work.
+  virtual std::vector<double> time(FunctionRef<void(Stream)> enqueue, int repeats) = 0;
+  virtual Peak measure_peak(Real input, Activations activations) = 0;
+};
+
+/// Defined with the table of back ends, in `ops/devices.cpp`.
+Backend& backend_of(Device device);
+
+/// The error for a forced plan that is not legal.
+[[noreturn]] void fail_unknown_plan(const Prepared& prepared, const Problem& problem);
+
+}  // namespace subtile
