@@ -1,9 +1,11 @@
 #pragma once
 
+#include <subtile/convert.hpp>
 #include <subtile/device.hpp>
 #include <subtile/error.hpp>
 #include <subtile/format.hpp>
 #include <subtile/matmul.hpp>
+#include <subtile/model.hpp>
 #include <subtile/quantize.hpp>
 #include <subtile/tensor.hpp>
 #include <subtile/threads.hpp>

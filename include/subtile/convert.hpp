@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <subtile/export.hpp>
+#include <subtile/format.hpp>
+#include <subtile/model.hpp>
+
+namespace subtile {
+
+/// What a conversion did with one tensor.
+struct ConvertedTensor {
+  std::string name;
+  Extents shape;
+  std::string source_format;
+  std::string format;
+  std::int64_t bytes = 0;
+  /// ‖written − source‖ / ‖source‖. Zero only if no value changed.
+  double error = 0;
+  /// Why it does not have the format that was asked for. Empty if it has.
+  std::string note;
+};
+
+struct ConvertOptions {
+  /// The format of every tensor that it suits. Without one, values stay as they are, in their own
+  /// format where the container has it and as f32 where it does not.
+  std::optional<Format> format;
+  /// The tensors to write. Empty means all.
+  std::vector<std::string> tensors;
+  /// Called as each tensor is written, with the number done and the number in all.
+  std::function<void(const ConvertedTensor&, std::int64_t, std::int64_t)> progress;
+};
+
+/// Writes a model, a tensor at a time, to a `.gguf`, `.safetensors` or `.npy` file, or, for a path
+/// with none of those extensions, to a compressed-tensors folder. The output appears whole or not
+/// at all, and may replace the model's own file.
+SUBTILE_API std::vector<ConvertedTensor> convert(const Model& model, const std::string& path,
+                                                 const ConvertOptions& options = {});
+
+}  // namespace subtile

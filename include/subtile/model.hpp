@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <subtile/export.hpp>
+#include <subtile/tensor.hpp>
+
+namespace subtile {
+
+/// What a model's headers say about one tensor.
+struct TensorInfo {
+  /// As the file spells it, so it can hold any bytes. Pass it through `printable` to show it.
+  std::string name;
+  Extents shape;
+  /// A format's name, or the file's own word for a type that is not known here.
+  std::string format;
+  /// What it takes in the file, scales included. Zero where the type is not known.
+  std::int64_t bytes = 0;
+  /// Why the tensor cannot be read. Empty if it can.
+  std::string problem;
+};
+
+/// One setting of a model: a GGUF key, a safetensors `__metadata__` entry, or a key of
+/// `config.json`.
+struct MetadataEntry {
+  std::string key;
+  /// The value as JSON text, in ASCII.
+  std::string json;
+};
+
+struct ModelState;
+
+/// Named tensors in memory-mapped files. Copies share the mapping, and any number of threads may
+/// use a model at once. The files must not be changed in place while it, or a tensor of it, lives.
+class SUBTILE_API Model {
+ public:
+  /// A read-only tensor on the CPU, which keeps its file mapped. Most are views that read nothing
+  /// yet; GPTQ and AWQ weights, and npy arrays in another order, are rearranged on each call.
+  /// Throws if the tensor has a `problem`, or, naming the near ones, if there is no such name.
+  Tensor operator[](std::string_view name) const;
+  bool contains(std::string_view name) const;
+  /// The tensor of a model that has just one, as an npy file does. Throws for any other model.
+  Tensor only_tensor() const;
+
+  /// Every tensor, in the files' order. A weight that is stored as several arrays is one tensor,
+  /// named `<layer>.weight`.
+  const std::vector<TensorInfo>& tensors() const;
+  /// `gguf`, `safetensors` or `npy`.
+  const std::string& container() const;
+  /// The files that hold the tensors.
+  const std::vector<std::string>& files() const;
+  /// Builds the list on each call; with a tokenizer in it, it takes megabytes.
+  std::vector<MetadataEntry> metadata() const;
+
+  /// For the library's own use.
+  explicit Model(std::shared_ptr<const ModelState> state) : state_(std::move(state)) {}
+  const ModelState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const ModelState> state_;
+};
+
+struct LoadOptions {
+  /// 1 if a GPTQ model stores each zero point less one, 2 if it stores it as it is, and 0 to
+  /// follow the model's configuration.
+  int gptq_version = 0;
+};
+
+/// Opens a GGUF, safetensors or npy file, or a model folder, and reads only headers. A split model
+/// opens whole from any one part, its index or its `config.json`.
+SUBTILE_API Model load(const std::string& path, const LoadOptions& options = {});
+
+/// What `prepared_bytes(model[name], device)` gives, without reading the tensor's codes.
+SUBTILE_API std::int64_t prepared_bytes(const Model& model, std::string_view name, Device device);
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Writes tensors from any device, unchanged, to a `.gguf`, `.safetensors` or `.npy` file. The file
+/// appears whole or not at all. Throws if that container cannot hold them.
+SUBTILE_API void save(const std::string& path, const std::vector<NamedTensor>& tensors);
+
+/// The same for one tensor, which is named `tensor` in a container that has names.
+SUBTILE_API void save(const std::string& path, const Tensor& tensor);
+
+/// Text from a file made safe for a terminal: control codes, direction overrides and bytes that
+/// are not UTF-8 become escapes such as `\x1b`.
+SUBTILE_API std::string printable(std::string_view text);
+
+}  // namespace subtile
