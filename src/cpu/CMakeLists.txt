@@ -1,0 +1,1 @@
+target_sources(subtile_internal PRIVATE backend.cpp memory.cpp)

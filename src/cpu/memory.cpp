@@ -1,0 +1,41 @@
+#include "cpu/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace subtile::cpu {
+namespace {
+
+constexpr std::int64_t kHugePage = 2 << 20;
+
+}  // namespace
+
+Region allocate_memory(std::int64_t bytes) {
+  const bool is_huge = bytes >= kHugePage;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, is_huge ? kHugePage : kCacheLine, std::max<std::int64_t>(bytes, 1))) {
+    fail("cannot allocate {} bytes on the cpu", bytes);
+  }
+#ifdef MADV_HUGEPAGE
+  // A stream of weights misses the TLB on every small page. This is advice, so it may fail.
+  if (is_huge) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  return {.owner = {memory, std::free}, .base = memory, .bytes = bytes};
+}
+
+void copy_memory(void* target, const void* source, std::int64_t bytes) {
+  parallel_for(divide_up(bytes, kHugePage), threads(), [&](std::int64_t piece, int) {
+    const std::int64_t start = piece * kHugePage;
+    std::memcpy(static_cast<std::byte*>(target) + start,
+                static_cast<const std::byte*>(source) + start, std::min(kHugePage, bytes - start));
+  });
+}
+
+}  // namespace subtile::cpu
