@@ -6,3 +6,10 @@
 #else
 #define SUBTILE_HOST_DEVICE
 #endif
+
+/// Unrolls the next loop in device code, where only constant indices keep an array in registers.
+#ifdef __CUDA_ARCH__
+#define SUBTILE_UNROLL _Pragma("unroll")
+#else
+#define SUBTILE_UNROLL
+#endif
