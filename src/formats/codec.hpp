@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,6 +24,23 @@ struct PackedMatrix {
   std::vector<std::span<std::byte>> parts;
 };
 
+/// Consecutive rows of values to encode.
+struct Band {
+  std::int64_t first_row = 0;
+  std::int64_t rows = 0;
+  std::span<const float> values;
+  /// The largest magnitude in the whole tensor, for a codec with `has_tensor_scale`.
+  float largest = 0;
+};
+
+/// The values that a format can be asked to encode.
+struct ValueRange {
+  float lowest = std::numeric_limits<float>::lowest();
+  float highest = std::numeric_limits<float>::max();
+  bool has_infinity = false;
+  bool has_nan = false;
+};
+
 /// What is known of a format before any data is seen.
 struct CodecTraits {
   std::string name;
@@ -34,6 +52,16 @@ struct CodecTraits {
   bool has_separate_rows = true;
   /// Set for the three types that activations can have.
   std::optional<Real> real;
+  /// The width of a plain element, and 0 in a quantised format.
+  int element_bits = 0;
+  /// The type's number in a GGUF file.
+  std::optional<std::uint32_t> ggml_type;
+
+  // The rest matters only where the format is writable.
+  ValueRange range;
+  /// Bands start on multiples of this, so that no two share a scale or a byte.
+  std::int64_t band_rows = 1;
+  bool has_tensor_scale = false;
 };
 
 /// Everything that the library knows about one format.
@@ -58,11 +86,21 @@ class Codec {
   /// Fills the matrix with random codes under scales of ordinary size.
   virtual void randomize(const PackedMatrix& matrix, std::uint64_t seed) const = 0;
 
+  /// The quantiser of a writable format. The caller has checked the values against `range`, and
+  /// may encode several bands at once. The first band also writes what belongs to no row.
+  virtual void encode(const Band& band, const PackedMatrix& matrix) const = 0;
+
  private:
   CodecTraits traits_;
 };
 
 /// The codec of that name, in any letter case. Throws, listing the known names, if there is none.
 std::shared_ptr<const Codec> find_codec(std::string_view name);
+
+/// The codec whose `ggml_type` is `type`, or null.
+std::shared_ptr<const Codec> find_ggml_codec(std::uint32_t type);
+
+/// Every codec with a fixed name, and one member of each family.
+std::vector<std::shared_ptr<const Codec>> list_codecs();
 
 }  // namespace subtile
