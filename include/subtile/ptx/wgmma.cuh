@@ -1,0 +1,115 @@
+#pragma once
+
+// Warpgroup matrix products (sm_90a). All 128 threads of a warpgroup make each call together.
+
+#include <cstdint>
+#include <type_traits>
+
+#include "subtile/core/array.hpp"
+#include "subtile/core/narrow_float.hpp"
+
+namespace subtile::ptx {
+
+/// Orders earlier writes of accumulators and A fragments before the products that follow.
+__device__ __forceinline__ void wgmma_fence() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+/// Closes a group: the products started since the last commit.
+__device__ __forceinline__ void wgmma_commit_group() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Blocks until all but the newest `Pending` groups have finished.
+template <int Pending>
+__device__ __forceinline__ void wgmma_wait_group() {
+  static_assert(Pending >= 0, "the number of pending groups cannot be negative");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// An asm statement must name each of up to 128 accumulator registers twice, as "%i" in its text and
+// as an operand. SUBTILE_UP_TO_n(F) applies F to 1 ... n-1 to write both lists.
+// clang-format off
+#define SUBTILE_8(F, a, b, c, d, e, f, g, h) F(a) F(b) F(c) F(d) F(e) F(f) F(g) F(h)
+#define SUBTILE_UP_TO_4(F) F(1) F(2) F(3)
+#define SUBTILE_UP_TO_8(F) SUBTILE_UP_TO_4(F) F(4) F(5) F(6) F(7)
+#define SUBTILE_UP_TO_16(F) SUBTILE_UP_TO_8(F) SUBTILE_8(F, 8, 9, 10, 11, 12, 13, 14, 15)
+#define SUBTILE_UP_TO_24(F) SUBTILE_UP_TO_16(F) SUBTILE_8(F, 16, 17, 18, 19, 20, 21, 22, 23)
+#define SUBTILE_UP_TO_32(F) SUBTILE_UP_TO_24(F) SUBTILE_8(F, 24, 25, 26, 27, 28, 29, 30, 31)
+#define SUBTILE_UP_TO_48(F) SUBTILE_UP_TO_32(F) \
+  SUBTILE_8(F, 32, 33, 34, 35, 36, 37, 38, 39) SUBTILE_8(F, 40, 41, 42, 43, 44, 45, 46, 47)
+#define SUBTILE_UP_TO_64(F) SUBTILE_UP_TO_48(F) \
+  SUBTILE_8(F, 48, 49, 50, 51, 52, 53, 54, 55) SUBTILE_8(F, 56, 57, 58, 59, 60, 61, 62, 63)
+#define SUBTILE_UP_TO_96(F) SUBTILE_UP_TO_64(F) \
+  SUBTILE_8(F, 64, 65, 66, 67, 68, 69, 70, 71) SUBTILE_8(F, 72, 73, 74, 75, 76, 77, 78, 79) \
+  SUBTILE_8(F, 80, 81, 82, 83, 84, 85, 86, 87) SUBTILE_8(F, 88, 89, 90, 91, 92, 93, 94, 95)
+#define SUBTILE_UP_TO_128(F) SUBTILE_UP_TO_96(F) \
+  SUBTILE_8(F, 96, 97, 98, 99, 100, 101, 102, 103) \
+  SUBTILE_8(F, 104, 105, 106, 107, 108, 109, 110, 111) \
+  SUBTILE_8(F, 112, 113, 114, 115, 116, 117, 118, 119) \
+  SUBTILE_8(F, 120, 121, 122, 123, 124, 125, 126, 127)
+#define SUBTILE_NAME(i) ",%" #i
+#define SUBTILE_FLOAT(i) , "+f"(d[i])
+#define SUBTILE_INT(i) , "+r"(d[i])
+
+// The inputs are numbered after the accumulators, so each width passes their names.
+#define SUBTILE_WIDTH(n, count, ab, flag, form, tail, constraint, OPERAND)                  \
+  if constexpr (N == n) {                                                                   \
+    asm volatile("{ .reg .pred add; setp.ne.u32 add, " flag ", 0; "                         \
+                 "wgmma.mma_async.sync.aligned.m64n" #n form                                \
+                 " {%0" SUBTILE_UP_TO_##count(SUBTILE_NAME) "}, " ab ", add" tail "; }" \
+                 : constraint(d[0]) SUBTILE_UP_TO_##count(OPERAND)                          \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(flag_value));    \
+  }
+
+#define SUBTILE_WGMMA(TypeA, TypeB, TypeSum, ...)                                           \
+  if constexpr (std::is_same_v<A, TypeA> && std::is_same_v<B, TypeB> &&                     \
+                std::is_same_v<Sum, TypeSum>) {                                             \
+    SUBTILE_WIDTH(8, 4, "{%4,%5,%6,%7}, %8", "%9", __VA_ARGS__)                             \
+    SUBTILE_WIDTH(16, 8, "{%8,%9,%10,%11}, %12", "%13", __VA_ARGS__)                        \
+    SUBTILE_WIDTH(32, 16, "{%16,%17,%18,%19}, %20", "%21", __VA_ARGS__)                     \
+    SUBTILE_WIDTH(48, 24, "{%24,%25,%26,%27}, %28", "%29", __VA_ARGS__)                     \
+    SUBTILE_WIDTH(64, 32, "{%32,%33,%34,%35}, %36", "%37", __VA_ARGS__)                     \
+    SUBTILE_WIDTH(96, 48, "{%48,%49,%50,%51}, %52", "%53", __VA_ARGS__)                     \
+    SUBTILE_WIDTH(128, 64, "{%64,%65,%66,%67}, %68", "%69", __VA_ARGS__)                    \
+    SUBTILE_WIDTH(192, 96, "{%96,%97,%98,%99}, %100", "%101", __VA_ARGS__)                  \
+    SUBTILE_WIDTH(256, 128, "{%128,%129,%130,%131}, %132", "%133", __VA_ARGS__)             \
+  } else
+
+/// Starts d = a * b, plus the old d if `accumulate`, on raw registers and a raw descriptor: m64nNk16
+/// for 16-bit elements `A` and `B`, m64nNk32 for 8-bit ones. `subtile::wgmma` is the typed form.
+template <typename A, typename B, int N, typename Sum>
+__device__ __forceinline__ void wgmma(Array<Sum, N / 2>& d, const Array<uint32_t, 4>& a, uint64_t b,
+                                      bool accumulate) {
+  static_assert(N == 8 || N == 16 || N == 32 || N == 48 || N == 64 || N == 96 || N == 128 ||
+                N == 192 || N == 256, "wgmma has 8, 16, 32, 48, 64, 96, 128, 192 or 256 columns");
+  const uint32_t flag_value = accumulate;
+  // The tails say: negate neither operand and, where that is a choice, do not transpose B.
+  SUBTILE_WGMMA(half_t, half_t, float, "k16.f32.f16.f16", ", 1, 1, 0", "+f", SUBTILE_FLOAT)
+  SUBTILE_WGMMA(bfloat16_t, bfloat16_t, float, "k16.f32.bf16.bf16", ", 1, 1, 0", "+f", SUBTILE_FLOAT)
+  SUBTILE_WGMMA(float_e4m3_t, float_e4m3_t, float, "k32.f32.e4m3.e4m3", ", 1, 1", "+f", SUBTILE_FLOAT)
+  SUBTILE_WGMMA(int8_t, int8_t, int32_t, "k32.s32.s8.s8", "", "+r", SUBTILE_INT)
+  SUBTILE_WGMMA(uint8_t, int8_t, int32_t, "k32.s32.u8.s8", "", "+r", SUBTILE_INT)
+  static_assert(sizeof(A) == 0,
+                "wgmma multiplies half_t, bfloat16_t or float_e4m3_t by the same type into float, "
+                "and int8_t or uint8_t by int8_t into int32_t");
+}
+// clang-format on
+
+#undef SUBTILE_WGMMA
+#undef SUBTILE_WIDTH
+#undef SUBTILE_INT
+#undef SUBTILE_FLOAT
+#undef SUBTILE_NAME
+#undef SUBTILE_UP_TO_128
+#undef SUBTILE_UP_TO_96
+#undef SUBTILE_UP_TO_64
+#undef SUBTILE_UP_TO_48
+#undef SUBTILE_UP_TO_32
+#undef SUBTILE_UP_TO_24
+#undef SUBTILE_UP_TO_16
+#undef SUBTILE_UP_TO_8
+#undef SUBTILE_UP_TO_4
+#undef SUBTILE_8
+
+}  // namespace subtile::ptx

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "subtile/core/host_device.hpp"
+#include "subtile/core/swizzle.hpp"
+
+namespace subtile {
+
+/// The shared-memory layouts that the copy engine writes and `wgmma` reads. Rows are as many bytes
+/// long as the name says, and their 16-byte chunks are permuted so that a column of eight rows
+/// touches every bank once.
+enum class TileSwizzle { kNone = 0, k32 = 32, k64 = 64, k128 = 128 };
+
+/// The alignment in shared memory that a tile needs: the pattern follows the address bits, and
+/// repeats after eight rows.
+SUBTILE_HOST_DEVICE constexpr uint32_t tile_alignment(TileSwizzle swizzle) {
+  return swizzle == TileSwizzle::kNone ? 128 : 8 * static_cast<uint32_t>(swizzle);
+}
+
+/// Where the byte at `offset` of a dense tile lies in the swizzled one, and the other way round.
+SUBTILE_HOST_DEVICE constexpr uint32_t swizzled_offset(TileSwizzle swizzle, uint32_t offset) {
+  switch (swizzle) {
+    case TileSwizzle::k32: return Swizzle<1, 4, 3>::apply(offset);
+    case TileSwizzle::k64: return Swizzle<2, 4, 3>::apply(offset);
+    case TileSwizzle::k128: return Swizzle<3, 4, 3>::apply(offset);
+    default: return offset;
+  }
+}
+
+}  // namespace subtile
