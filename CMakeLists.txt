@@ -18,6 +18,7 @@ target_include_directories(subtile_core INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 add_subdirectory(src)
+add_subdirectory(cli)
 
 if(SUBTILE_BUILD_TESTS)
   enable_testing()

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <subtile/benchmark.hpp>
+#include <subtile/check.hpp>
 #include <subtile/convert.hpp>
 #include <subtile/device.hpp>
 #include <subtile/error.hpp>

@@ -1,4 +1,6 @@
 target_sources(subtile_internal PRIVATE
+  benchmark.cpp
+  check.cpp
   copy.cpp
   devices.cpp
   matmul.cpp

@@ -50,12 +50,8 @@ void check_apart(const Tensor& written, std::string_view role, const Tensor& oth
 
 Problem make_problem(const Tensor& x, const Weights& weights, const MatmulOptions& options) {
   const Real input = check_operand(x, "x", weights);
-  const std::int64_t k = weights.shape()[1];
-  if (x.shape().empty() || x.shape().back() != k) {
-    fail("x is {} but the weights are {}: x's last extent must be {}", describe(x.shape()),
-         describe(weights.shape()), k);
-  }
-  return {.m = k == 0 ? 0 : x.size() / k,
+  check_depth(x.shape(), weights.shape());
+  return {.m = x.size() == 0 ? 0 : rows_of(x.shape()),
           .input = input,
           .is_input_aligned = start_of(x) % 16 == 0,
           .activations = options.activations,
@@ -67,12 +63,6 @@ const Prepared* work_of(const Problem& problem, const Weights& weights) {
   return problem.m > 0 ? weights.state().prepared.get() : nullptr;
 }
 
-Extents result_shape(const Tensor& x, const Weights& weights) {
-  Extents shape = x.shape();
-  shape.back() = weights.shape()[0];
-  return shape;
-}
-
 Real check_result(const Tensor& x, const Weights& weights, const Tensor& y) {
   const Real output = check_operand(y, "y", weights);
   if (output != Real::kF32 && y.format() != x.format()) {
@@ -81,7 +71,7 @@ Real check_result(const Tensor& x, const Weights& weights, const Tensor& y) {
   if (y.shape().size() != x.shape().size() || y.shape().back() != weights.shape()[0] ||
       !std::equal(x.shape().begin(), x.shape().end() - 1, y.shape().begin())) {
     fail("y is {}, but x {} times weights {} gives {}", describe(y.shape()), describe(x.shape()),
-         describe(weights.shape()), describe(result_shape(x, weights)));
+         describe(weights.shape()), describe(product_shape(x.shape(), weights.shape())));
   }
   check_apart(y, "y", x, "x");
   return output;
@@ -121,7 +111,7 @@ void matmul(const Tensor& x, const Weights& weights, const Tensor& y,
 
 Tensor matmul(const Tensor& x, const Weights& weights, const MatmulOptions& options) {
   make_problem(x, weights, options);  // Reports a bad x before anything is allocated.
-  Tensor y = empty(result_shape(x, weights), x.format(), x.device());
+  Tensor y = empty(product_shape(x.shape(), weights.shape()), x.format(), x.device());
   matmul(x, weights, y, options);
   return y;
 }

@@ -6,17 +6,31 @@
 namespace subtile {
 namespace {
 
+Weights make_weights(WeightsState state) {
+  return Weights(std::make_shared<const WeightsState>(std::move(state)));
+}
+
+}  // namespace
+
 void check_is_matrix(const Tensor& tensor) {
   if (tensor.shape().size() != 2) {
     fail("weights must be a matrix [N, K], but this tensor is {}", describe(tensor.shape()));
   }
 }
 
-Weights make_weights(WeightsState state) {
-  return Weights(std::make_shared<const WeightsState>(std::move(state)));
+Extents product_shape(const Extents& x, const Extents& weights) {
+  check_depth(x, weights);
+  Extents shape = x;
+  shape.back() = weights[0];
+  return shape;
 }
 
-}  // namespace
+void check_depth(const Extents& x, const Extents& weights) {
+  if (x.empty() || x.back() != weights[1]) {
+    fail("x is {} but the weights are {}: x's last extent must be {}", describe(x),
+         describe(weights), weights[1]);
+  }
+}
 
 Real real_type(const Format& format, std::string_view role) {
   const std::optional<Real> type = format.codec().traits().real;

@@ -16,11 +16,6 @@ constexpr std::int64_t kMostElements = std::int64_t{1} << 54;
 
 std::int64_t columns_of(const Extents& shape) { return shape.empty() ? 1 : shape.back(); }
 
-std::int64_t rows_of(const Extents& shape) {
-  if (shape.empty()) return 1;
-  return std::accumulate(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies());
-}
-
 void check_shape(const Extents& shape) {
   if (shape.size() > kMostDimensions) {
     fail("a shape has {} dimensions, but the limit is {}", shape.size(), kMostDimensions);
@@ -34,6 +29,11 @@ void check_shape(const Extents& shape) {
 }
 
 }  // namespace
+
+std::int64_t rows_of(const Extents& shape) {
+  if (shape.empty()) return 1;
+  return std::accumulate(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies());
+}
 
 std::string describe(const Extents& shape) {
   std::string text;

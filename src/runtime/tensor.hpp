@@ -20,6 +20,9 @@ struct TensorState {
   bool is_writable = true;
 };
 
+/// The product of all extents but the last.
+std::int64_t rows_of(const Extents& shape);
+
 /// The size of each part of such a tensor. Throws if the format cannot hold the shape.
 std::vector<std::int64_t> part_bytes(const Extents& shape, const Format& format);
 

@@ -1,0 +1,193 @@
+// The command line's grammar, and what becomes of a failure.
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <limits>
+#include <new>
+
+#include <CLI/CLI.hpp>
+
+#include <subtile/model.hpp>
+#include <subtile/threads.hpp>
+
+#include "commands.hpp"
+
+namespace subtile::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadUsage = 2;
+constexpr const char* kModelHelp = "A GGUF, safetensors or npy file, or a model folder";
+
+/// Zero unless the text is a whole number above zero.
+std::int64_t parse_positive(std::string_view text) {
+  std::int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() && number > 0 ? number : 0;
+}
+
+Extents parse_shape(const std::string& text) {
+  const std::size_t cross = text.find_first_of("xX");
+  const Extents shape = {parse_positive(text.substr(0, cross)),
+                         cross == std::string::npos ? 0 : parse_positive(text.substr(cross + 1))};
+  if (shape[0] == 0 || shape[1] == 0) {
+    throw CLI::ValidationError("--shape", "'" + text + "' is not NxK, such as 14336x4096");
+  }
+  return shape;
+}
+
+CLI::Validator count_up_to(std::int64_t most) {
+  return {[most](const std::string& text) -> std::string {
+            const std::int64_t count = parse_positive(text);
+            if (count > 0 && count <= most) return "";
+            return "'" + text + "' is not a count from 1 to " + std::to_string(most);
+          },
+          ""};
+}
+
+/// An option that may be repeated, each time with one word: a list with commas between its items.
+/// Without that limit it would swallow a MODEL that follows it.
+CLI::Option* as_list(CLI::Option* option) {
+  return option->delimiter(',')->allow_extra_args(false);
+}
+
+void add_common_options(CLI::App& app, CommonOptions& common) {
+  const auto set_activations = [&common](const std::string& name) {
+    if (name == "int8") common.activations = Activations::kInt8;
+    if (name == "fp8") common.activations = Activations::kFp8;
+  };
+  app.add_option("--device", common.device_name, "The default is the fastest one found")
+      ->type_name("cpu|cuda|opencl[:i]");
+  app.add_option_function<int>("--threads", set_threads, "Host threads; the default is every core")
+      ->type_name("T")
+      ->check(count_up_to(4096));
+  app.add_option_function<std::string>("--activations", set_activations,
+                                       "How far x may be narrowed; the default is exact")
+      ->type_name("exact|int8|fp8")
+      ->check(CLI::IsMember({"exact", "int8", "fp8"}).description(""));
+  app.add_flag("--json", common.json, "Print one JSON object a line");
+}
+
+void add_inspect_options(CLI::App& command, InspectOptions& options) {
+  command.add_option("MODEL", options.model, kModelHelp)->type_name("")->required();
+}
+
+void add_matmul_options(CLI::App& command, MatmulCommandOptions& options) {
+  command.add_option("MODEL", options.model, kModelHelp)->type_name("")->required();
+  command.add_option("--tensor", options.tensor, "The weights W[N, K], as inspect names them")
+      ->type_name("NAME")
+      ->required();
+  command.add_option("--input", options.input, "x[..., K]")->type_name("x.npy")->required();
+  command.add_option("--output", options.output, "y[..., N]: f16 for an f16 x, and otherwise f32")
+      ->type_name("y.npy")
+      ->required();
+  command.add_flag("--check", options.check, "Compare y with a slow reference in double");
+}
+
+void add_convert_options(CLI::App& command, ConvertOptions& options) {
+  command.add_option("MODEL", options.model, kModelHelp)->type_name("")->required();
+  command.add_option("OUT", options.output, "A .gguf, .safetensors or .npy file to write")
+      ->type_name("")
+      ->required();
+  command.add_option("--format", options.format, "Such as f32 or q8_0; the default changes none")
+      ->type_name("F");
+  command.add_option("--tensor", options.tensors, "Only this tensor; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  as_list(command.add_option("--permute", options.permutation, "The new order of dimensions"))
+      ->type_name("1,0");
+}
+
+void add_bench_options(CLI::App& command, BenchOptions& options) {
+  const auto set_shapes = [&options](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) options.shapes.push_back(parse_shape(text));
+  };
+  command.add_option("MODEL", options.model, "Time its matrices instead of random ones")
+      ->type_name("");
+  as_list(
+      command.add_option("--format", options.formats, "The default is int4g128, or all of MODEL's"))
+      ->type_name("F,");
+  as_list(command.add_option_function<std::vector<std::string>>(
+              "--shape", set_shapes, "The default is 4096x4096, or all of MODEL's"))
+      ->type_name("NxK,");
+  as_list(command.add_option("--rows", options.rows, "Rows of x; the default is 1,16,512"))
+      ->type_name("M,")
+      ->check(count_up_to(std::numeric_limits<std::int32_t>::max()));
+  command
+      .add_option("--input-format", options.input_format,
+                  "x's format; the default is f16 on CUDA and f32 elsewhere")
+      ->type_name("f16|bf16|f32")
+      ->check(CLI::IsMember({"f16", "bf16", "f32"}, CLI::ignore_case).description(""));
+  CLI::Option* plan =
+      command.add_option("--plan", options.plan, "Force one of the plans that --all-plans lists")
+          ->type_name("NAME");
+  command
+      .add_flag("--all-plans", options.all_plans, "A row for each legal plan, the chosen one first")
+      ->excludes(plan);
+  command.add_flag_callback(
+      "--no-overlap", [&options] { options.overlap = false; },
+      "On CUDA, start each product only when the last has ended");
+}
+
+/// Parses the arguments and runs the command that they name.
+int run(int argc, char** argv) {
+  CommonOptions common;
+  InspectOptions inspect;
+  MatmulCommandOptions matmul;
+  ConvertOptions convert;
+  BenchOptions bench;
+
+  CLI::App app("Multiplies by packed low-bit weights on CUDA, OpenCL and the CPU.", "subtile");
+  app.get_formatter()->column_width(34);
+  app.set_version_flag("--version", "subtile " SUBTILE_VERSION);
+  app.require_subcommand(0, 1);
+  add_common_options(app, common);
+  const auto add = [&](const char* name, const char* help, std::function<void()> action) -> auto& {
+    CLI::App& command = *app.add_subcommand(name, help)->callback(std::move(action));
+    add_common_options(command, common);
+    return command;
+  };
+  add("devices", "List the devices, the fastest first", [&] { run_devices(common); });
+  add_inspect_options(add("inspect", "List a model's tensors", [&] {}), inspect);
+  add_matmul_options(
+      add("matmul", "Multiply x by one of a model's matrices", [&] { run_matmul(common, matmul); }),
+      matmul);
+  add_convert_options(add("convert", "Write a model in another container or format", [&] {}),
+                      convert);
+  add_bench_options(add("bench", "Time products and check them", [&] { run_bench(common, bench); }),
+                    bench);
+  add("demo", "Quantise a built-in layer and multiply on every device", [&] { run_demo(common); });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {  // For help or the version.
+    return app.exit(request);
+  }
+  if (app.get_subcommands().empty()) {
+    throw CLI::RequiredError("a command (devices, inspect, matmul, convert, bench or demo)");
+  }
+  return 0;
+}
+
+int report_failure(const std::string& message, int status) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "subtile: %s\n", printable(message).c_str());
+  return status;
+}
+
+}  // namespace
+}  // namespace subtile::cli
+
+int main(int argc, char** argv) {
+  using namespace subtile::cli;
+  try {
+    return run(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return report_failure(std::string(error.what()) + "; see --help", kBadUsage);
+  } catch (const std::bad_alloc&) {
+    return report_failure("out of memory", kFailure);
+  } catch (const std::exception& error) {
+    return report_failure(error.what(), kFailure);
+  }
+}

@@ -1,0 +1,88 @@
+#include <subtile/benchmark.hpp>
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "ops/weights.hpp"
+#include "runtime/tensor.hpp"
+
+namespace subtile {
+namespace {
+
+constexpr std::int64_t kLeastRotationBytes = std::int64_t{512} << 20;
+constexpr std::int64_t kMostCopies = 1024;
+
+// A run is some calls in a row. It must be long beside the cost of starting it and of reading the
+// clock, and once it is longer still, more calls only add waiting.
+constexpr double kShortestRunSeconds = 1e-3;
+constexpr double kLongestRunSeconds = 2e-2;
+constexpr double kAllRunsSeconds = 0.15;
+constexpr double kFewestRuns = 3;
+constexpr double kMostRuns = 11;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace
+
+Benchmark::Benchmark(std::vector<Weights> matrices) : copies_(std::move(matrices)) {
+  if (copies_.empty()) fail("a benchmark needs at least one matrix");
+  const Weights first = copies_.front();
+  for (const Weights& weights : copies_) {
+    if (weights.shape() != first.shape() || weights.device() != first.device()) {
+      fail("a benchmark's matrices must be alike, but one is {} on {} and another {} on {}",
+           describe(first.shape()), first.device().name(), describe(weights.shape()),
+           weights.device().name());
+    }
+  }
+  // No cache drops exactly its oldest line, so it takes twice its size to be sure of a miss.
+  const std::int64_t cache_bytes = backend_of(first.device()).cache_bytes();
+  is_cold_ = first.bytes() * std::max(kMostCopies, std::ssize(copies_)) > 2 * cache_bytes;
+  if (!is_cold_) return;
+
+  const std::int64_t rotation_bytes = std::max(kLeastRotationBytes, 4 * cache_bytes);
+  for (std::size_t source = 0;
+       std::ssize(copies_) < kMostCopies && std::ssize(copies_) * first.bytes() < rotation_bytes;
+       ++source) {
+    copies_.push_back(copies_[source].clone());
+  }
+}
+
+double Benchmark::seconds(const Tensor& x, const Tensor& y, MatmulOptions options) const {
+  const Device device = copies_.front().device();
+  std::int64_t scratch_bytes = 0;
+  for (const Weights& weights : copies_) {
+    scratch_bytes = std::max(scratch_bytes, workspace_bytes(x, weights, options));
+  }
+  options.workspace = empty({scratch_bytes}, "u8", device);
+  // A bad argument must be reported here, and not from the middle of a graph's capture.
+  options.stream = {};
+  matmul(x, copies_.back(), y, options);
+  synchronize(device);
+
+  std::size_t next = 0;
+  const auto time_runs = [&](int calls, int runs) {
+    const auto enqueue = [&](Stream stream) {
+      options.stream = stream;
+      for (int call = 0; call < calls; ++call) {
+        matmul(x, copies_[next++ % copies_.size()], y, options);
+      }
+    };
+    return median(backend_of(device).time(enqueue, runs)) / calls;
+  };
+
+  const double estimate = std::max(time_runs(1, 1), kShortestRunSeconds / kMostCopies);
+  if (estimate > kAllRunsSeconds) return estimate;
+  const double wanted_calls = std::max<double>(copies_.size(), kShortestRunSeconds / estimate);
+  const int calls = std::max<int>(1, std::min(wanted_calls, kLongestRunSeconds / estimate));
+  return time_runs(calls, std::clamp(kAllRunsSeconds / (calls * estimate), kFewestRuns, kMostRuns));
+}
+
+Limits measure_limits(Device device, const Format& input, Activations activations) {
+  const Peak peak = backend_of(device).measure_peak(real_type(input, "the input"), activations);
+  return {peak.read_bytes_per_second, peak.operations_per_second};
+}
+
+}  // namespace subtile
