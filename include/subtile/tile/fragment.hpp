@@ -56,6 +56,10 @@ struct OperandRegisters {
 ///     rows 8 to 15    register 1      register 3      the c-th register's worth of row r.
 template <typename T>
 struct FragmentA : detail::OperandRegisters<T, 4> {
+  FragmentA() = default;
+  SUBTILE_HOST_DEVICE constexpr FragmentA(uint32_t r0, uint32_t r1, uint32_t r2, uint32_t r3)
+      : detail::OperandRegisters<T, 4>{Array<uint32_t, 4>{r0, r1, r2, r3}} {}
+
   /// The (row, k) of an element. `thread` is the lane or, for `wgmma`, the index in the warpgroup.
   SUBTILE_HOST_DEVICE static constexpr Position position(int thread, int element) {
     constexpr int kRun = FragmentA::kPerRegister;
@@ -74,6 +78,10 @@ struct FragmentA : detail::OperandRegisters<T, 4> {
 /// B of `mma`: `kDepth` by 8 columns, in two registers a thread, one for each half of k.
 template <typename T>
 struct FragmentB : detail::OperandRegisters<T, 2> {
+  FragmentB() = default;
+  SUBTILE_HOST_DEVICE constexpr FragmentB(uint32_t r0, uint32_t r1)
+      : detail::OperandRegisters<T, 2>{Array<uint32_t, 2>{r0, r1}} {}
+
   /// The (k, column) of an element.
   SUBTILE_HOST_DEVICE static constexpr Position position(int lane, int element) {
     constexpr int kRun = FragmentB::kPerRegister;

@@ -1,0 +1,6 @@
+if(SUBTILE_CUDA)
+  foreach(name IN ITEMS int3_matvec memcpy_async)
+    add_executable(bench_${name} ${name}.cu)
+    target_link_libraries(bench_${name} PRIVATE subtile::core)
+  endforeach()
+endif()
