@@ -39,8 +39,9 @@ __device__ inline float decode_on_device(E5m2, std::uint32_t code) {
 
 #if __CUDA_ARCH__ >= 800
 __device__ inline std::uint32_t encode_on_device(Bfloat16, float value) {
-  std::uint16_t code;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
+  // The scalar form compiles to F2F, which issues at a lower rate than this one's F2FP.
+  std::uint32_t code;
+  asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(code) : "f"(value));
   return code;
 }
 #endif

@@ -1,9 +1,15 @@
 #pragma once
 
 #include <cstddef>
-#include <iterator>
 #include <type_traits>
-#include <utility>
+
+// <iterator> brings in the stream library, which would triple the time that core.hpp takes to
+// compile.
+#if defined(__GLIBCXX__) && __has_include(<bits/stl_iterator_base_types.h>)
+#include <bits/stl_iterator_base_types.h>
+#else
+#include <iterator>
+#endif
 
 #include "subtile/core/host_device.hpp"
 #include "subtile/core/packed_reference.hpp"

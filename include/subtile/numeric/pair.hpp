@@ -11,7 +11,6 @@
 #include "subtile/core/bit_cast.hpp"
 #include "subtile/core/host_device.hpp"
 #include "subtile/core/narrow_float.hpp"
-#include "subtile/ptx/prmt.hpp"
 
 namespace subtile {
 namespace detail {
@@ -111,7 +110,24 @@ __device__ Pair<T> pack_instruction(float low, float high) {
   }
   return pair_from_bits<T>(word);
 }
+
+// ptxas folds this form, unlike a `prmt`, into the operand of the packed instruction that follows.
+template <int Element>
+__device__ std::uint32_t broadcast_instruction(std::uint32_t word) {
+  std::uint16_t halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(word) : "h"(halves[Element]));
+  return word;
+}
 #endif
+
+template <int Element, typename T>
+SUBTILE_HOST_DEVICE constexpr Pair<T> broadcast(Pair<T> pair) {
+#ifdef __CUDA_ARCH__
+  if (at_run_time()) return pair_from_bits<T>(broadcast_instruction<Element>(pair_bits(pair)));
+#endif
+  return {pair[Element], pair[Element]};
+}
 
 // Twice Numerator * 2^Exponent, folded at compile time: a `cvt` in inline assembly would not be.
 template <typename T, int Numerator, int Exponent = 0>
@@ -134,13 +150,13 @@ SUBTILE_HOST_DEVICE constexpr Pair<T> pack_pair(float low, float high) {
 /// Element 0, twice.
 template <typename T>
 SUBTILE_HOST_DEVICE constexpr Pair<T> broadcast_low(Pair<T> pair) {
-  return pair_from_bits<T>(ptx::prmt(pair_bits(pair), 0, 0x1010));
+  return detail::broadcast<0>(pair);
 }
 
 /// Element 1, twice.
 template <typename T>
 SUBTILE_HOST_DEVICE constexpr Pair<T> broadcast_high(Pair<T> pair) {
-  return pair_from_bits<T>(ptx::prmt(pair_bits(pair), 0, 0x3232));
+  return detail::broadcast<1>(pair);
 }
 
 /// a * b + c.
