@@ -3,13 +3,13 @@
 // y = W x for a 3-bit format that the library does not know: w = scale * (code - 4), with one scale
 // for every 128 weights of a row.
 
-#include <cuda_fp16.h>
-
 #include <subtile/tile.cuh>
 
 namespace int3_example {
 using namespace subtile;
 
+using A = FragmentA<half_t>;
+using B = FragmentB<half_t>;
 using Run = Array<uint32_t, 3>;
 
 /// 16 rows by 128 columns of W. The tiles of the same rows are adjacent.
@@ -21,18 +21,18 @@ struct alignas(16) Tile {
   half_t scales[16];
 };
 
-/// Pair `pair` of a run, as two f16 values of code - 4. A code ORed into the float whose last place
-/// at that position is worth 1 adds itself to that float: 1024 at bit 0, 128 at bit 3, 16 at bit 6.
-__device__ __forceinline__ uint32_t decode(const Run& run, int pair) {
-  const int place = pair % 5 % 3;
-  const uint32_t bits =
-      pair < 15 ? run[pair / 5] >> (pair % 5 < 3 ? 0 : 9)
-                : (run[0] >> 15 & 0x10001) | (run[1] >> 14 & 0x20002) | (run[2] >> 13 & 0x40004);
-  const uint32_t base = 0x64006400 - place * 0x0c000c00;
-  const auto pair_of = [](uint32_t word) { return half2(bit_cast<__half2_raw>(word)); };
-  const uint32_t sum =
-      ptx::lop3<(ptx::kLop3A & ptx::kLop3B) | ptx::kLop3C>(bits, 0x70007 << 3 * place, base);
-  return bit_cast<uint32_t>(__half2_raw(pair_of(sum) - pair_of(base | 0x40004 << 3 * place)));
+/// The pair at bit `Position` as two f16 values of code - 4, in two instructions.
+template <int Position>
+__device__ uint32_t pair_at(uint32_t word) {
+  return pair_bits(fields_to_pair<half_t, 3, Position, 4>(word));
+}
+
+__device__ inline Array<uint32_t, 16> decode(Run w) {
+  const uint32_t spare = (w[0] >> 15 & 0x10001) | (w[1] >> 14 & 0x20002) | (w[2] >> 13 & 0x40004);
+  return {pair_at<0>(w[0]),  pair_at<3>(w[0]),  pair_at<6>(w[0]),  pair_at<9>(w[0]),
+          pair_at<12>(w[0]), pair_at<0>(w[1]),  pair_at<3>(w[1]),  pair_at<6>(w[1]),
+          pair_at<9>(w[1]),  pair_at<12>(w[1]), pair_at<0>(w[2]),  pair_at<3>(w[2]),
+          pair_at<6>(w[2]),  pair_at<9>(w[2]),  pair_at<12>(w[2]), pair_at<0>(spare)};
 }
 
 /// A block makes 16 outputs. Its warps take tiles in turn, each through its own pipeline.
@@ -64,18 +64,14 @@ __global__ void __launch_bounds__(32 * Warps)
     pipeline.wait<Stages - 1>();
     __syncwarp();
     const Tile& w = w_stages[warp][at.stage];
-    const Run top = w.runs[row][run], bottom = w.runs[row + 8][run];
+    const auto top = decode(w.runs[row][run]), bottom = decode(w.runs[row + 8][run]);
     Accumulator<float> sum{};
 #pragma unroll
-    for (int pair = 0; pair < 16; pair += 4) {
+    for (int p = 0; p < 16; p += 4) {
       // Every column of B is x: the tensor core has time to spare, and it sums across lanes.
-      const auto b = ptx::ldmatrix<4>(&x_stages[warp][at.stage][8 * (pair + lane / 8)]);
-#pragma unroll
-      for (int i = 0; i < 4; i += 2) {
-        const FragmentA<half_t> a{decode(top, pair + i), decode(bottom, pair + i),
-                                  decode(top, pair + i + 1), decode(bottom, pair + i + 1)};
-        mma(sum, a, FragmentB<half_t>{b[i], b[i + 1]});
-      }
+      const auto b = ptx::ldmatrix<4>(&x_stages[warp][at.stage][8 * (p + lane / 8)]);
+      mma(sum, A(top[p], bottom[p], top[p + 1], bottom[p + 1]), B(b[0], b[1]));
+      mma(sum, A(top[p + 2], bottom[p + 2], top[p + 3], bottom[p + 3]), B(b[2], b[3]));
     }
     upper += w.scales[row] * sum[0];
     lower += w.scales[row + 8] * sum[2];

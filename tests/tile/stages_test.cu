@@ -195,6 +195,25 @@ TEST_F(Gpu, NamedBarrierJoinsSomeWarps) {
   EXPECT_EQ(seen.read(), std::vector<uint32_t>(32, 1));
 }
 
+// Three warpgroups start with 168 registers a thread. The last two can grow only if the first
+// shrinks.
+__global__ void __launch_bounds__(384, 1) move_registers(uint32_t* seen) {
+  if constexpr (ptx::kHasSm90a) {
+    if (threadIdx.x < 128) {
+      ptx::setmaxnreg_dec<40>();
+    } else {
+      ptx::setmaxnreg_inc<232>();
+      seen[threadIdx.x - 128] = 1;
+    }
+  }
+}
+
+TEST_F(Hopper, WarpgroupsTradeRegisters) {
+  const DeviceVector<uint32_t> seen(256, 0);
+  move_registers<<<1, 384>>>(seen.data());
+  EXPECT_EQ(seen.read(), std::vector<uint32_t>(256, 1));
+}
+
 __global__ void increment_slowly(uint32_t* counter) {
   ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();

@@ -32,7 +32,7 @@ class TileDescriptor {
 
   /// Names the first k step of `tile`, which is aligned to `tile_alignment(Layout)`.
   __device__ __forceinline__ explicit TileDescriptor(const void* tile)
-      : low_((ptx::shared_address(tile) & kAddressMask) / kUnitBytes | kLeadingOffset) {
+      : bits_((ptx::shared_address(tile) & kAddressMask) / kUnitBytes | kLayoutBits) {
     SUBTILE_ASSERT(ptx::shared_address(tile) % tile_alignment(Layout) == 0,
                    "a swizzled tile must be aligned to eight of its rows");
   }
@@ -48,24 +48,24 @@ class TileDescriptor {
   /// another stage, or a later group of eight rows.
   __device__ __forceinline__ TileDescriptor advanced(uint32_t bytes) const {
     TileDescriptor moved = *this;
-    moved.low_ += bytes / kUnitBytes;
+    moved.bits_ += bytes / kUnitBytes;
     return moved;
   }
 
   /// The operand for `ptx::wgmma`.
-  __device__ __forceinline__ uint64_t bits() const { return kHigh | low_; }
+  __device__ __forceinline__ uint64_t bits() const { return bits_; }
 
  private:
   // Bits 0-13: address. 16-29: leading offset, which swizzled layouts leave at 1. 32-45: distance
-  // between groups of eight rows. 62-63: swizzle. Only the low word ever changes.
+  // between groups of eight rows. 62-63: swizzle.
   static constexpr uint32_t kUnitBytes = 16;
   static constexpr uint32_t kStepBytes = 32;
   static constexpr uint32_t kAddressMask = 0x3ffff;  // Drops the block's rank in its cluster.
-  static constexpr uint32_t kLeadingOffset = 1 << 16;
   static constexpr uint64_t kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-  static constexpr uint64_t kHigh = uint64_t{8 * kRowBytes / kUnitBytes} << 32 | kMode << 62;
+  static constexpr uint64_t kLayoutBits =
+      1 << 16 | uint64_t{8 * kRowBytes / kUnitBytes} << 32 | kMode << 62;
 
-  uint32_t low_;
+  uint64_t bits_;  // Whole, because Hopper advances it with one 64-bit uniform addition.
 };
 
 /// Starts sum = a * b, plus the old sum if `accumulate`, on the first `Columns` rows of b's tile.
