@@ -35,31 +35,33 @@ __device__ __forceinline__ uint64_t evict_first_policy() {
 
 /// Copies `bytes` from global to shared memory. It and both addresses are multiples of 16.
 __device__ __forceinline__ void cp_async_bulk(void* destination, const void* source, uint32_t bytes,
-                                              uint32_t barrier, L2Hint hint = L2Hint::kNone){
-    SUBTILE_BULK_COPY(SUBTILE_TO_SHARED, "[%0], [%1], %2, [%3]", "%4",
-                      "r"(shared_address(destination)), "l"(global_address(source)), "r"(bytes),
-                      "r"(barrier))}
+                                              uint32_t barrier, L2Hint hint = L2Hint::kNone) {
+  SUBTILE_BULK_COPY(SUBTILE_TO_SHARED, "[%0], [%1], %2, [%3]", "%4",
+                    "r"(shared_address(destination)), "l"(global_address(source)), "r"(bytes),
+                    "r"(barrier));
+}
+
 // `extra` is what the multicast form adds between the barrier and the policy.
-#define SUBTILE_TENSOR_COPY(suffix, extra)                                                       \
-  static_assert(Rank == 2 || Rank == 3, "tensor copies have 2 or 3 dimensions");                 \
-  const uint32_t to = shared_address(destination);                                               \
-  if constexpr (Rank == 2) {                                                                     \
-    SUBTILE_BULK_COPY(".tensor.2d" SUBTILE_TO_SHARED suffix, "[%0], [%1, {%4, %5}], [%2]" extra, \
-                      "%6", "r"(to), "l"(map), "r"(barrier), "h"(blocks), "r"(origin[1]),        \
-                      "r"(origin[0]))                                                            \
-  } else {                                                                                       \
-    SUBTILE_BULK_COPY(".tensor.3d" SUBTILE_TO_SHARED suffix,                                     \
-                      "[%0], [%1, {%4, %5, %6}], [%2]" extra, "%7", "r"(to), "l"(map),           \
-                      "r"(barrier), "h"(blocks), "r"(origin[2]), "r"(origin[1]), "r"(origin[0])) \
+#define SUBTILE_TENSOR_COPY(suffix, extra)                                                        \
+  static_assert(Rank == 2 || Rank == 3, "tensor copies have 2 or 3 dimensions");                  \
+  const uint32_t to = shared_address(destination);                                                \
+  if constexpr (Rank == 2) {                                                                      \
+    SUBTILE_BULK_COPY(".tensor.2d" SUBTILE_TO_SHARED suffix, "[%0], [%1, {%4, %5}], [%2]" extra,  \
+                      "%6", "r"(to), "l"(map), "r"(barrier), "h"(blocks), "r"(origin[1]),         \
+                      "r"(origin[0]));                                                            \
+  } else {                                                                                        \
+    SUBTILE_BULK_COPY(".tensor.3d" SUBTILE_TO_SHARED suffix,                                      \
+                      "[%0], [%1, {%4, %5, %6}], [%2]" extra, "%7", "r"(to), "l"(map),            \
+                      "r"(barrier), "h"(blocks), "r"(origin[2]), "r"(origin[1]), "r"(origin[0])); \
   }
 
 /// Copies the tile of the `CUtensorMap` at `map` that starts at `origin`, outermost index first.
 template <int Rank>
-__device__ __forceinline__
-    void cp_async_bulk_tensor(void* destination, const void* map, const int (&origin)[Rank],
-                              uint32_t barrier, L2Hint hint = L2Hint::kNone) {
+__device__ __forceinline__ void cp_async_bulk_tensor(void* destination, const void* map,
+                                                     const int (&origin)[Rank], uint32_t barrier,
+                                                     L2Hint hint = L2Hint::kNone) {
   const uint16_t blocks = 0;  // Keeps the operands' numbers; the instruction does not name it.
-  SUBTILE_TENSOR_COPY("", "")
+  SUBTILE_TENSOR_COPY("", "");
 }
 
 /// The same, into each block of the cluster whose bit is set in `blocks`, at the same offsets.
@@ -67,8 +69,10 @@ template <int Rank>
 __device__ __forceinline__ void cp_async_bulk_tensor_multicast(void* destination, const void* map,
                                                                const int (&origin)[Rank],
                                                                uint32_t barrier, uint16_t blocks,
-                                                               L2Hint hint = L2Hint::kNone){
-    SUBTILE_TENSOR_COPY(".multicast::cluster", ", %3")}
+                                                               L2Hint hint = L2Hint::kNone) {
+  SUBTILE_TENSOR_COPY(".multicast::cluster", ", %3");
+}
+
 #undef SUBTILE_TENSOR_COPY
 #undef SUBTILE_TO_SHARED
 #undef SUBTILE_BULK_COPY

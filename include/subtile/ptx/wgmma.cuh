@@ -57,7 +57,7 @@ __device__ __forceinline__ void wgmma_wait_group() {
   if constexpr (N == n) {                                                                   \
     asm volatile("{ .reg .pred add; setp.ne.u32 add, " flag ", 0; "                         \
                  "wgmma.mma_async.sync.aligned.m64n" #n form                                \
-                 " {%0" SUBTILE_UP_TO_##count(SUBTILE_NAME) "}, " ab ", add" tail "; }" \
+                 " {%0" SUBTILE_UP_TO_##count(SUBTILE_NAME) "}, " ab ", add" tail "; }"     \
                  : constraint(d[0]) SUBTILE_UP_TO_##count(OPERAND)                          \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(flag_value));    \
   }
@@ -76,8 +76,8 @@ __device__ __forceinline__ void wgmma_wait_group() {
     SUBTILE_WIDTH(256, 128, "{%128,%129,%130,%131}, %132", "%133", __VA_ARGS__)             \
   } else
 
-/// Starts d = a * b, plus the old d if `accumulate`, on raw registers and a raw descriptor: m64nNk16
-/// for 16-bit elements `A` and `B`, m64nNk32 for 8-bit ones. `subtile::wgmma` is the typed form.
+/// Starts d = a * b, plus the old d if `accumulate`, on raw registers and a raw descriptor:
+/// m64nNk16 for 16-bit `A` and `B`, m64nNk32 for 8-bit ones. `subtile::wgmma` is the typed form.
 template <typename A, typename B, int N, typename Sum>
 __device__ __forceinline__ void wgmma(Array<Sum, N / 2>& d, const Array<uint32_t, 4>& a, uint64_t b,
                                       bool accumulate) {
@@ -86,8 +86,10 @@ __device__ __forceinline__ void wgmma(Array<Sum, N / 2>& d, const Array<uint32_t
   const uint32_t flag_value = accumulate;
   // The tails say: negate neither operand and, where that is a choice, do not transpose B.
   SUBTILE_WGMMA(half_t, half_t, float, "k16.f32.f16.f16", ", 1, 1, 0", "+f", SUBTILE_FLOAT)
-  SUBTILE_WGMMA(bfloat16_t, bfloat16_t, float, "k16.f32.bf16.bf16", ", 1, 1, 0", "+f", SUBTILE_FLOAT)
-  SUBTILE_WGMMA(float_e4m3_t, float_e4m3_t, float, "k32.f32.e4m3.e4m3", ", 1, 1", "+f", SUBTILE_FLOAT)
+  SUBTILE_WGMMA(bfloat16_t, bfloat16_t, float, "k16.f32.bf16.bf16", ", 1, 1, 0", "+f",
+                SUBTILE_FLOAT)
+  SUBTILE_WGMMA(float_e4m3_t, float_e4m3_t, float, "k32.f32.e4m3.e4m3", ", 1, 1", "+f",
+                SUBTILE_FLOAT)
   SUBTILE_WGMMA(int8_t, int8_t, int32_t, "k32.s32.s8.s8", "", "+r", SUBTILE_INT)
   SUBTILE_WGMMA(uint8_t, int8_t, int32_t, "k32.s32.u8.s8", "", "+r", SUBTILE_INT)
   static_assert(sizeof(A) == 0,
