@@ -48,8 +48,8 @@ struct alignas(detail::ArrayLayout<T, N>::kAlignment) Array {
 
   /// From exactly N values, each cast to T, as in `Array<int4b_t, 3>{1, -2, 3}`.
   template <typename First, typename... Rest, typename = std::enable_if_t<1 + sizeof...(Rest) == N>,
-            typename = std::enable_if_t<std::is_constructible_v<T, const First&>>>
-  SUBTILE_HOST_DEVICE constexpr Array(const First& first, const Rest&... rest) : contents_{} {
+            typename = std::enable_if_t<std::is_constructible_v<T, First>>>
+  SUBTILE_HOST_DEVICE constexpr Array(First first, Rest... rest) : contents_{} {
     difference_type i = 0;
     data()[i] = static_cast<T>(first);
     ((data()[++i] = static_cast<T>(rest)), ...);
@@ -83,7 +83,7 @@ struct alignas(detail::ArrayLayout<T, N>::kAlignment) Array {
   SUBTILE_HOST_DEVICE constexpr reference back() { return at(N - 1); }
   SUBTILE_HOST_DEVICE constexpr const_reference back() const { return at(N - 1); }
 
-  SUBTILE_HOST_DEVICE constexpr void fill(const T& value) {
+  SUBTILE_HOST_DEVICE constexpr void fill(T value) {
     if constexpr (detail::kIsPacked<T>) {
       contents_.fill(value);
     } else {

@@ -23,17 +23,15 @@ class __attribute__((may_alias)) integer_subbyte {
   /// An integer keeps its low bits, as in a cast. A float loses its fraction and is clamped to
   /// the range; NaN gives zero.
   template <typename Number, typename = detail::IfConverts<Number, integer_subbyte>>
-  SUBTILE_HOST_DEVICE constexpr explicit integer_subbyte(const Number& value)
+  SUBTILE_HOST_DEVICE constexpr explicit integer_subbyte(Number value)
       : bits_(static_cast<std::uint8_t>(to_integer(+value) & kMask)) {}
 
   /// The number whose code is the low `Bits` bits of `raw`.
   SUBTILE_HOST_DEVICE static constexpr integer_subbyte from_bits(std::uint32_t raw) {
     return integer_subbyte(raw);
   }
-  SUBTILE_HOST_DEVICE static constexpr integer_subbyte lowest() {
-    return integer_subbyte(+kLowest);
-  }
-  SUBTILE_HOST_DEVICE static constexpr integer_subbyte max() { return integer_subbyte(+kMax); }
+  SUBTILE_HOST_DEVICE static constexpr integer_subbyte lowest() { return integer_subbyte(kLowest); }
+  SUBTILE_HOST_DEVICE static constexpr integer_subbyte max() { return integer_subbyte(kMax); }
 
   SUBTILE_HOST_DEVICE constexpr std::uint8_t bits() const { return bits_; }
   SUBTILE_HOST_DEVICE constexpr operator int() const { return (bits_ ^ kSignBit) - kSignBit; }
@@ -77,7 +75,7 @@ class bin1_t {
 
   template <typename Number, typename = detail::IfConverts<Number, bin1_t>,
             typename = std::enable_if_t<!std::is_same_v<Number, bool>>>
-  SUBTILE_HOST_DEVICE constexpr explicit bin1_t(const Number& value) : bin1_t(+value != 0) {}
+  SUBTILE_HOST_DEVICE constexpr explicit bin1_t(Number value) : bin1_t(+value != 0) {}
 
   SUBTILE_HOST_DEVICE static constexpr bin1_t from_bits(std::uint32_t raw) {
     return (raw & 1) != 0;

@@ -26,7 +26,7 @@ class __attribute__((may_alias)) narrow_float {
   /// Rounds any number once, to nearest even. Too large a value gives infinity where the type has
   /// one, and otherwise its largest value. NaN gives the largest value in a type without NaN.
   template <typename Number, typename = detail::IfConverts<Number, narrow_float>>
-  SUBTILE_HOST_DEVICE constexpr explicit narrow_float(const Number& value)
+  SUBTILE_HOST_DEVICE constexpr explicit narrow_float(Number value)
       : bits_(static_cast<Storage>(encode(to_float(+value)))) {}
 
   /// The number whose code is the low `kBits` bits of `raw`.

@@ -112,7 +112,7 @@ SUBTILE_HOST_DEVICE constexpr Pair<T> float_fields_to_pair(std::uint32_t word) {
   using Route = detail::Widening<T, F>;
   const std::uint32_t signs = detail::move_up<16 - F::kBits - Position>(word) & detail::kPairSigns;
   return Route::rescale(ptx::lop3<(ptx::kLop3A & ptx::kLop3B) | ptx::kLop3C>(
-      detail::move_up<Route::kShift - Position>(word), +Route::kMagnitudes, signs));
+      detail::move_up<Route::kShift - Position>(word), Route::kMagnitudes, signs));
 }
 
 }  // namespace subtile

@@ -49,7 +49,7 @@ struct FieldRoute {
   static constexpr int kBias = kExcess + (kFits ? kAnchor : -kAnchor);
 
   SUBTILE_HOST_DEVICE static constexpr Pair<T> biased(std::uint32_t word) {
-    constexpr std::uint32_t kExponent = T(+kAnchor).bits();
+    constexpr std::uint32_t kExponent = T(kAnchor).bits();
     const std::uint32_t shifted = word >> kShift;
     if constexpr (kFits) {
       constexpr std::uint32_t kMask = ((1U << Bits) - 1) << kLowestBit;
