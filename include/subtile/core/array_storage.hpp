@@ -24,7 +24,7 @@ struct ArrayLayout {
   static constexpr std::size_t kBytes = (kBits + 7) / 8;
   static constexpr std::size_t kAccessBytes = widest_access(N == 0 ? 1 : kBytes, 16);
   static constexpr std::size_t kAlignment = kAccessBytes < alignof(T) ? alignof(T) : kAccessBytes;
-  using Word = UnsignedOfSize<widest_access(kBits, 32) < 8 ? 1 : widest_access(kBits, 32) / 8>;
+  using Word = UnsignedOfSize<kBits % 8 == 0 ? widest_access(kAccessBytes, 4) : 1>;
   static constexpr int kWords = static_cast<int>(kBytes / sizeof(Word));
 };
 
@@ -75,8 +75,8 @@ struct PackedStorage {
   using Pointer = PackedIterator<T, Word, kMayCross>;
   using ConstPointer = PackedIterator<T, const Word, kMayCross>;
 
-  SUBTILE_HOST_DEVICE constexpr Pointer first() { return {words, 0}; }
-  SUBTILE_HOST_DEVICE constexpr ConstPointer first() const { return {words, 0}; }
+  SUBTILE_HOST_DEVICE constexpr Pointer first() { return {words, BitOffset{0}}; }
+  SUBTILE_HOST_DEVICE constexpr ConstPointer first() const { return {words, BitOffset{0}}; }
 
   // Writes whole words, and zeros after the last element.
   SUBTILE_HOST_DEVICE constexpr void fill(T value) {

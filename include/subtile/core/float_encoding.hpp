@@ -1,8 +1,8 @@
 #pragma once
 
 // How each narrow float maps to and from `float`. The portable code uses no instruction-set
-// extension, since files built for different CPUs share these inline functions, and no subnormal
-// operand matters to it, so flush-to-zero modes do not change its results.
+// extension, since files built for different CPUs share these inline functions. No subnormal
+// operand matters to `encode` or `decode`, so flush-to-zero modes do not change their results.
 
 #include <cstdint>
 #include <type_traits>

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <type_traits>
 
-// <iterator> brings in the stream library, which would triple the time that core.hpp takes to
+// <iterator> brings in the stream library, which would be most of the time that core.hpp takes to
 // compile.
 #if defined(__GLIBCXX__) && __has_include(<bits/stl_iterator_base_types.h>)
 #include <bits/stl_iterator_base_types.h>
@@ -54,23 +54,22 @@ struct RandomAccess {
   RandomAccess() = default;
 };
 
-// Points to the T that starts `bit` bits after `words`.
+// Points to the T that starts `offset` bits after `words`.
 template <typename T, typename Word, bool MayCross>
 class PackedIterator : public RandomAccess<PackedIterator<T, Word, MayCross>, T,
                                            PackedReference<T, Word, MayCross>> {
  public:
   PackedIterator() = default;
 
-  SUBTILE_HOST_DEVICE constexpr PackedIterator(Word* words, std::ptrdiff_t bit)
-      : words_(words), bit_(bit) {}
+  SUBTILE_HOST_DEVICE constexpr PackedIterator(Word* words, BitOffset offset)
+      : words_(words), bit_(static_cast<std::ptrdiff_t>(offset.bits)) {}
 
   template <typename Mutable, typename = std::enable_if_t<std::is_same_v<const Mutable, Word>>>
   SUBTILE_HOST_DEVICE constexpr PackedIterator(const PackedIterator<T, Mutable, MayCross>& other)
       : words_(other.words_), bit_(other.bit_) {}
 
   SUBTILE_HOST_DEVICE constexpr PackedReference<T, Word, MayCross> operator*() const {
-    const auto bit = static_cast<std::size_t>(bit_);
-    return {words_ + bit / kWordBits, static_cast<unsigned>(bit % kWordBits)};
+    return {words_, BitOffset{static_cast<std::size_t>(bit_)}};
   }
 
   SUBTILE_HOST_DEVICE constexpr PackedIterator& operator+=(std::ptrdiff_t n) {

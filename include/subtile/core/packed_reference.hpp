@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -8,13 +9,19 @@
 
 namespace subtile::detail {
 
-// Stands for one T that starts `shift` bits into a word. Read-only if `Word` is const.
+// A type of its own, since CUTLASS's proxies and iterators take an element index in its place.
+struct BitOffset {
+  std::size_t bits;
+};
+
+// Stands for one T that starts `offset` bits after `words`. Read-only if `Word` is const.
 // `MayCross` says whether the element can go on into the next word, which is touched only then.
 template <typename T, typename Word, bool MayCross>
 class PackedReference : StandsFor<T> {
  public:
-  SUBTILE_HOST_DEVICE constexpr PackedReference(Word* word, unsigned shift)
-      : word_(word), shift_(shift) {}
+  SUBTILE_HOST_DEVICE constexpr PackedReference(Word* words, BitOffset offset)
+      : word_(words + offset.bits / kWordBits),
+        shift_(static_cast<unsigned>(offset.bits % kWordBits)) {}
 
   PackedReference(const PackedReference&) = default;
 

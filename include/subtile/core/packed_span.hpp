@@ -87,7 +87,9 @@ class PackedSpan {
   SUBTILE_HOST_DEVICE constexpr Byte* raw_data() const { return bytes_; }
   SUBTILE_HOST_DEVICE constexpr unsigned bit_offset() const { return bit_offset_; }
 
-  SUBTILE_HOST_DEVICE constexpr iterator begin() const { return {bytes_, bit_offset_}; }
+  SUBTILE_HOST_DEVICE constexpr iterator begin() const {
+    return {bytes_, detail::BitOffset{bit_offset_}};
+  }
   SUBTILE_HOST_DEVICE constexpr iterator end() const { return begin() + size_; }
   SUBTILE_HOST_DEVICE constexpr reverse_iterator rbegin() const { return reverse_iterator(end()); }
   SUBTILE_HOST_DEVICE constexpr reverse_iterator rend() const { return reverse_iterator(begin()); }
