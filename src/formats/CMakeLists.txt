@@ -1,1 +1,22 @@
-target_sources(subtile_internal PRIVATE lowering.cpp)
+set(sources
+  bit_stream.cpp
+  bitsandbytes.cpp
+  elements.cpp
+  fitting.cpp
+  fp4.cpp
+  fp8.cpp
+  ggml/encode.cpp
+  ggml/types.cpp
+  groups.cpp
+  integer_matrix.cpp
+  integers.cpp
+  layout_names.cpp
+  lowering.cpp
+  registry.cpp
+  scale_array.cpp)
+target_sources(subtile_internal PRIVATE ${sources})
+
+# No fused multiply-add, so that every machine decodes and writes the same bits. No traps, so that
+# loops with conditional float arithmetic, such as the conversion of halves, can be vectorised.
+set_source_files_properties(${sources} TARGET_DIRECTORY subtile_internal PROPERTIES
+  COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")

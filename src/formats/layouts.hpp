@@ -101,7 +101,7 @@ bool can_repack(const IntegerLayout& layout, const PackedMatrix& matrix,
 
 /// Moves `count` rows from `first`, a multiple of the target codec's `band_rows`.
 void repack_rows(const IntegerLayout& source_layout, const PackedMatrix& source,
-                 const IntegerLayout& target_layout, const PackedMatrix& target,
-                 std::int64_t first, std::int64_t count);
+                 const IntegerLayout& target_layout, const PackedMatrix& target, std::int64_t first,
+                 std::int64_t count);
 
 }  // namespace subtile

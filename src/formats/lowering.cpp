@@ -2,9 +2,10 @@
 
 #include <cstring>
 
-#include <subtile/core.hpp>
+#include <subtile/core/narrow_float.hpp>
 
 #include "base/arithmetic.hpp"
+#include "formats/families.hpp"
 
 namespace subtile {
 namespace {
@@ -47,6 +48,15 @@ double weight_value(const Encoding& encoding, const LoweredRow& row, std::int64_
   const double scale = double{row.super_scales[superblock]} * row.scales[group];
   return row.factor * (scale * (code_value(encoding, row, column) - zero_point) -
                        row.super_minimums[superblock] * minimum);
+}
+
+std::unique_ptr<Lowering> lower_to_f32(const Codec& codec, const PackedMatrix& matrix) {
+  const auto lower_row = [&codec, matrix](std::int64_t row, LoweredRow& target) {
+    std::vector<float> values(matrix.columns);
+    codec.decode_row(matrix, row, values);
+    std::memcpy(target.codes.data(), values.data(), values.size() * sizeof(float));
+  };
+  return make_lowering(lowered_in_order({.values = Values::kF32, .bits = 32}, matrix), lower_row);
 }
 
 }  // namespace subtile

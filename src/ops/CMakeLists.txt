@@ -4,4 +4,5 @@ target_sources(subtile_internal PRIVATE
   copy.cpp
   devices.cpp
   matmul.cpp
+  quantize.cpp
   weights.cpp)

@@ -1,1 +1,1 @@
-target_sources(subtile_internal PRIVATE backend.cpp tensor.cpp thread_pool.cpp)
+target_sources(subtile_internal PRIVATE backend.cpp format.cpp tensor.cpp thread_pool.cpp)

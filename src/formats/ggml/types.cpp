@@ -1,0 +1,122 @@
+// One codec for every block type, and the table of them.
+
+#include "formats/families.hpp"
+#include "formats/ggml/grid_blocks.hpp"
+#include "formats/ggml/k_blocks.hpp"
+#include "formats/ggml/linear_blocks.hpp"
+#include "formats/ggml/table_blocks.hpp"
+#include "formats/random.hpp"
+
+namespace subtile::ggml {
+namespace {
+
+template <class Block>
+concept Writable = requires(Block block, const float* values) { block.encode(values); };
+
+template <class Block>
+void lower_blocks(std::span<const std::byte> bytes, std::int64_t count, LoweredRow& target) {
+  constexpr int kGroups = Block::kSize / Block::kEncoding.group;
+  constexpr int kSuperblocks = Block::kSize / kSuperblock;
+  // The pointers and the block are local copies, which the stores of codes cannot alias.
+  LoweredBlock next{target.codes.data(), target.scales.data(), target.offsets.data(),
+                    target.super_scales.data(), target.super_minimums.data()};
+  for (std::int64_t index = 0; index < count; ++index) {
+    const auto block = load_at<Block>(bytes, index);
+    if constexpr (requires { Block::kCodebook; }) {
+      block.lower(next, Block::kCodebook.data());
+    } else {
+      block.lower(next);
+    }
+    next = {next.codes + Block::kSize, next.scales + kGroups, next.offsets + kGroups,
+            next.super_scale + kSuperblocks, next.super_minimum + kSuperblocks};
+  }
+  if constexpr (Block::kEncoding.has_factors) target.factor = Block::kFactor;
+}
+
+template <class Block>
+class BlockCodec final : public Codec {
+ public:
+  using Codec::Codec;
+
+  std::vector<std::int64_t> part_bytes(std::int64_t rows, std::int64_t columns) const override {
+    return {rows * (columns / Block::kSize) * std::int64_t{sizeof(Block)}};
+  }
+
+  void decode_row(const PackedMatrix& matrix, std::int64_t row,
+                  std::span<float> values) const override {
+    const std::int64_t blocks = matrix.columns / Block::kSize;
+    for (std::int64_t index = 0; index < blocks; ++index) {
+      const auto block = load_at<Block>(matrix.parts.front(), row * blocks + index);
+      for (int i = 0; i < Block::kSize; ++i) values[index * Block::kSize + i] = block.value(i);
+    }
+  }
+
+  std::unique_ptr<Lowering> lower(const PackedMatrix& matrix) const override {
+    const auto lower_row = [bytes = matrix.parts.front(), blocks = matrix.columns / Block::kSize](
+                               std::int64_t row, LoweredRow& target) {
+      lower_blocks<Block>(bytes.subspan(row * blocks * sizeof(Block)), blocks, target);
+    };
+    return make_lowering(lowered_in_order(Block::kEncoding, matrix), lower_row);
+  }
+
+  void randomize(const PackedMatrix& matrix, std::uint64_t seed) const override {
+    const std::span<std::byte> bytes = matrix.parts.front();
+    Random random(seed);
+    random.fill(bytes);
+    for (std::size_t index = 0; index < bytes.size() / sizeof(Block); ++index) {
+      auto block = load_at<Block>(bytes, index);
+      const float scale = random.signed_peak() / Block::kReach;
+      if constexpr (requires { block.set_scale(scale); }) {
+        block.set_scale(scale);
+      } else {
+        block.scale = half_t(scale);
+      }
+      store_at(bytes, index, block);
+    }
+  }
+
+  void encode(const Band& band, const PackedMatrix& matrix) const override {
+    if constexpr (Writable<Block>) {
+      const std::int64_t first = band.first_row * (matrix.columns / Block::kSize);
+      for (std::size_t index = 0; index < band.values.size() / Block::kSize; ++index) {
+        Block block;
+        block.encode(&band.values[index * Block::kSize]);
+        store_at(matrix.parts.front(), first + index, block);
+      }
+    }
+  }
+};
+
+template <class Block, std::size_t Bytes>
+CodecPointer block_type(std::uint32_t number, const char* name) {
+  static_assert(sizeof(Block) == Bytes, "a block must have the layout of its bytes in a file");
+  float largest = Block::kReach * half_t::max();
+  if constexpr (requires { Block::kLargest; }) largest = Block::kLargest;
+  return std::make_shared<BlockCodec<Block>>(CodecTraits{.name = name,
+                                                         .block_size = Block::kSize,
+                                                         .is_writable = Writable<Block>,
+                                                         .ggml_type = number,
+                                                         .range = {-largest, largest}});
+}
+
+}  // namespace
+
+std::vector<CodecPointer> block_codecs() {
+  return {
+      block_type<Q1_0, 18>(41, "q1_0"),       block_type<Q2_0, 18>(42, "q2_0"),
+      block_type<Q4_0, 18>(2, "q4_0"),        block_type<Q4_1, 20>(3, "q4_1"),
+      block_type<Q5_0, 22>(6, "q5_0"),        block_type<Q5_1, 24>(7, "q5_1"),
+      block_type<Q8_0, 34>(8, "q8_0"),        block_type<Q2_K, 84>(10, "q2_k"),
+      block_type<Q3_K, 110>(11, "q3_k"),      block_type<Q4_K, 144>(12, "q4_k"),
+      block_type<Q5_K, 176>(13, "q5_k"),      block_type<Q6_K, 210>(14, "q6_k"),
+      block_type<IQ1_S, 50>(19, "iq1_s"),     block_type<IQ1_M, 56>(29, "iq1_m"),
+      block_type<IQ2_XXS, 66>(16, "iq2_xxs"), block_type<IQ2_XS, 74>(17, "iq2_xs"),
+      block_type<IQ2_S, 82>(22, "iq2_s"),     block_type<IQ3_XXS, 98>(18, "iq3_xxs"),
+      block_type<IQ3_S, 110>(21, "iq3_s"),    block_type<IQ4_NL, 18>(20, "iq4_nl"),
+      block_type<IQ4_XS, 136>(23, "iq4_xs"),  block_type<TQ1_0, 54>(34, "tq1_0"),
+      block_type<TQ2_0, 66>(35, "tq2_0"),     block_type<MXFP4, 17>(39, "mxfp4"),
+      block_type<NVFP4, 36>(40, "nvfp4"),
+  };
+}
+
+}  // namespace subtile::ggml

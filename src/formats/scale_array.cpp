@@ -1,0 +1,67 @@
+#include "formats/scale_array.hpp"
+
+#include <subtile/core/narrow_float.hpp>
+
+#include "formats/bit_stream.hpp"
+#include "formats/fitting.hpp"
+#include "formats/random.hpp"
+
+namespace subtile {
+namespace {
+
+template <class Visitor>
+void visit_number(Scales type, Visitor visitor) {
+  switch (type) {
+    case Scales::kF16: return visitor(half_t{});
+    case Scales::kBF16: return visitor(bfloat16_t{});
+    case Scales::kE8M0: return visitor(float_ue8m0_t{});
+    case Scales::kE4M3: return visitor(float_e4m3_t{});
+    default: return visitor(float{});
+  }
+}
+
+}  // namespace
+
+float ScaleArray::operator[](std::int64_t index) const {
+  float scale = 0;
+  visit_number(type_, [&]<class Number>(Number) { scale = load_at<Number>(bytes_, index); });
+  return scale;
+}
+
+void ScaleArray::read(std::int64_t first, std::int64_t stride, std::span<float> scales) const {
+  visit_number(type_, [=, bytes = bytes_]<class Number>(Number) {
+    if (stride == 1) {  // Apart, so that it is vectorised.
+      for (std::size_t i = 0; i < scales.size(); ++i) scales[i] = load_at<Number>(bytes, first + i);
+      return;
+    }
+    for (std::size_t i = 0; i < scales.size(); ++i) {
+      scales[i] = load_at<Number>(bytes, first + i * stride);
+    }
+  });
+}
+
+void ScaleArray::write(std::int64_t index, float scale) const {
+  visit_number(type_, [&]<class Number>(Number) { store_at(bytes_, index, Number(scale)); });
+}
+
+void ScaleArray::randomize(float reach, bool is_signed, std::uint64_t seed) const {
+  Random random(seed);
+  for (std::int64_t index = 0; index < std::ssize(bytes_) / bytes_of(type_); ++index) {
+    write(index, (is_signed ? random.signed_peak() : random.peak()) / reach);
+  }
+}
+
+float storable_scale(Scales type, float ideal) {
+  if (type == Scales::kF16) return round_scale<half_t>(ideal);
+  if (type == Scales::kBF16) return round_scale<bfloat16_t>(ideal);
+  if (type != Scales::kE8M0) return ideal;
+  const float nearest = float_ue8m0_t(ideal);
+  return nearest < ideal ? 2 * nearest : nearest;
+}
+
+float largest_value(Scales type, float reach) {
+  // Under wider scales the limit is f32 itself, less room for a level above the value.
+  return type == Scales::kF16 ? reach * half_t::max() : 0x1p126F;
+}
+
+}  // namespace subtile

@@ -1,0 +1,42 @@
+#pragma once
+
+// An array of scales whose type is known at run time.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "formats/encoding.hpp"
+
+namespace subtile {
+
+constexpr int bytes_of(Scales type) {
+  if (type == Scales::kF32) return 4;
+  return type == Scales::kF16 || type == Scales::kBF16 ? 2 : 1;
+}
+
+class ScaleArray {
+ public:
+  /// `type` is one of the five with a single level.
+  ScaleArray(std::span<std::byte> bytes, Scales type) : bytes_(bytes), type_(type) {}
+
+  float operator[](std::int64_t index) const;
+  /// Reads the scales at `first`, `first + stride` and so on.
+  void read(std::int64_t first, std::int64_t stride, std::span<float> scales) const;
+  /// Rounds to nearest.
+  void write(std::int64_t index, float scale) const;
+  /// Scales under which a level of `reach` is a weight near 1.
+  void randomize(float reach, bool is_signed, std::uint64_t seed) const;
+
+ private:
+  std::span<std::byte> bytes_;
+  Scales type_;
+};
+
+/// The scale of f16, bf16, f32 or E8M0 that a quantiser uses in place of `ideal`.
+float storable_scale(Scales type, float ideal);
+
+/// The largest value under such scales, where the largest level is `reach`.
+float largest_value(Scales type, float reach);
+
+}  // namespace subtile

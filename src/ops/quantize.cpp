@@ -1,0 +1,142 @@
+#include <subtile/quantize.hpp>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "formats/fitting.hpp"
+#include "formats/layouts.hpp"
+#include "ops/weights.hpp"
+#include "runtime/tensor.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace subtile {
+namespace {
+
+// As f32, a band stays in the second-level cache between decoding and encoding.
+constexpr std::int64_t kBandValues = 1 << 15;
+
+/// Shares out the rows, in runs that start on multiples of `multiple`. There is always a first
+/// run, even of no rows, since it also writes what belongs to no row.
+void for_each_run(const PackedMatrix& matrix, std::int64_t multiple, int workers,
+                  FunctionRef<void(std::int64_t first, std::int64_t count, int worker)> task) {
+  const std::int64_t run =
+      round_up(divide_up(kBandValues, std::max<std::int64_t>(matrix.columns, 1)), multiple);
+  parallel_for(std::max<std::int64_t>(divide_up(matrix.rows, run), 1), workers,
+               [&](std::int64_t index, int worker) {
+                 task(index * run, std::min(run, matrix.rows - index * run), worker);
+               });
+}
+
+/// The same, with the rows decoded.
+void for_each_band(const Tensor& tensor, std::int64_t multiple, int workers,
+                   FunctionRef<void(Band band, int worker)> task) {
+  const PackedMatrix matrix = packed_matrix(tensor);
+  std::vector<std::vector<float>> scratch(workers);
+  for_each_run(matrix, multiple, workers, [&](std::int64_t first, std::int64_t count, int worker) {
+    scratch[worker].resize(count * matrix.columns);
+    const std::span<float> values = scratch[worker];
+    for (std::int64_t row = 0; row < count; ++row) {
+      tensor.format().codec().decode_row(matrix, first + row,
+                                         values.subspan(row * matrix.columns, matrix.columns));
+    }
+    task({first, count, values}, worker);
+  });
+}
+
+void check_range(const Band& band, const Format& format) {
+  const ValueRange range = format.codec().traits().range;
+  int outside = 0;
+  for (const float value : band.values)
+    outside |= !(value >= range.lowest) | (value > range.highest);
+  if (outside == 0) return;
+
+  const std::int64_t columns = std::ssize(band.values) / band.rows;
+  for (std::int64_t i = 0; i < std::ssize(band.values); ++i) {
+    const float value = band.values[i];
+    if ((value >= range.lowest && value <= range.highest) ||
+        (range.has_infinity && std::isinf(value)) || (range.has_nan && std::isnan(value))) {
+      continue;
+    }
+    fail("{} holds values from {:g} to {:g}, but row {}, column {} is {:g}", format.name(),
+         range.lowest, range.highest, band.first_row + i / columns, i % columns, value);
+  }
+}
+
+float largest_in(const Tensor& tensor, const Format& target) {
+  const int workers = threads();
+  std::vector<float> largest(workers);
+  for_each_band(tensor, 1, workers, [&](Band band, int worker) {
+    check_range(band, target);
+    largest[worker] = std::max(largest[worker], largest_magnitude(band.values));
+  });
+  return *std::ranges::max_element(largest);
+}
+
+bool try_to_repack(const Tensor& source, const Tensor& target) {
+  const IntegerLayout* from = integer_layout(source.format().codec());
+  const IntegerLayout* to = integer_layout(target.format().codec());
+  const PackedMatrix source_matrix = packed_matrix(source);
+  if (from == nullptr || to == nullptr || !can_repack(*from, source_matrix, *to)) return false;
+  const PackedMatrix target_matrix = packed_matrix(target);
+  for_each_run(target_matrix, target.format().codec().traits().band_rows, threads(),
+               [&](std::int64_t first, std::int64_t count, int /*worker*/) {
+                 repack_rows(*from, source_matrix, *to, target_matrix, first, count);
+               });
+  return true;
+}
+
+/// What becomes of a value that the target cannot hold.
+enum class Excess { kIsAnError, kRounds };
+
+Tensor convert_on_host(const Tensor& tensor, const Format& format, Excess excess) {
+  const Tensor target = empty(tensor.shape(), format);
+  const Tensor source = to(tensor, Device());
+  if (target.bytes() == 0 || try_to_repack(source, target)) return to(target, tensor.device());
+
+  const Codec& codec = format.codec();
+  const float largest = codec.traits().has_tensor_scale ? largest_in(source, format) : 0;
+  const PackedMatrix matrix = packed_matrix(target);
+  for_each_band(source, codec.traits().band_rows, threads(), [&](Band band, int /*worker*/) {
+    if (excess == Excess::kIsAnError) check_range(band, format);
+    band.largest = largest;
+    codec.encode(band, matrix);
+  });
+  return to(target, tensor.device());
+}
+
+Tensor reshaped(const Tensor& tensor, Extents shape) {
+  TensorState state = tensor.state();
+  state.shape = std::move(shape);
+  return make_tensor(std::move(state));
+}
+
+}  // namespace
+
+Tensor quantize(const Tensor& tensor, const Format& format) {
+  if (tensor.format() == format) return tensor;
+  if (!format.is_writable()) fail("{} can be read but not written", format.name());
+  return convert_on_host(tensor, format, Excess::kIsAnError);
+}
+
+Tensor dequantize(const Tensor& tensor, const Format& format) {
+  real_type(format, "the result of dequantize");
+  if (tensor.device() == Device() || !tensor.format().is_quantized() || tensor.shape().size() < 2 ||
+      tensor.size() == 0) {
+    return convert_on_host(tensor, format, Excess::kRounds);
+  }
+  const std::int64_t columns = tensor.shape().back();
+  const Weights weights = prepare(reshaped(tensor, {tensor.size() / columns, columns}));
+  const Tensor result = dequantize(weights, format);
+  synchronize(tensor.device());  // The weights are freed on return.
+  return reshaped(result, tensor.shape());
+}
+
+Tensor random(Extents shape, const Format& format, std::uint64_t seed) {
+  Tensor tensor = empty(std::move(shape), format);
+  format.codec().randomize(packed_matrix(tensor), seed);
+  return tensor;
+}
+
+}  // namespace subtile
