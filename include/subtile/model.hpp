@@ -38,10 +38,12 @@ struct ModelState;
 /// use a model at once. The files must not be changed in place while it, or a tensor of it, lives.
 class SUBTILE_API Model {
  public:
-  /// A read-only tensor on the CPU, which keeps its file mapped. Most are views that read nothing
-  /// yet; GPTQ and AWQ weights, and npy arrays in another order, are rearranged on each call.
-  /// Throws if the tensor has a `problem`, or, naming the near ones, if there is no such name.
+  /// A read-only view on the CPU, which keeps its file mapped. The name may be in another letter
+  /// case if only one tensor fits. Throws if the tensor has a `problem`, or, naming the near ones,
+  /// if there is no such name.
   Tensor operator[](std::string_view name) const;
+  /// What the headers say of the tensor that `[]` finds, even if it cannot be read.
+  const TensorInfo& info(std::string_view name) const;
   bool contains(std::string_view name) const;
   /// The tensor of a model that has just one, as an npy file does. Throws for any other model.
   Tensor only_tensor() const;
@@ -74,9 +76,6 @@ struct LoadOptions {
 /// opens whole from any one part, its index or its `config.json`.
 SUBTILE_API Model load(const std::string& path, const LoadOptions& options = {});
 
-/// What `prepared_bytes(model[name], device)` gives, without reading the tensor's codes.
-SUBTILE_API std::int64_t prepared_bytes(const Model& model, std::string_view name, Device device);
-
 struct NamedTensor {
   std::string name;
   Tensor tensor;
@@ -90,7 +89,7 @@ SUBTILE_API void save(const std::string& path, const std::vector<NamedTensor>& t
 SUBTILE_API void save(const std::string& path, const Tensor& tensor);
 
 /// Text from a file made safe for a terminal: control codes, direction overrides and bytes that
-/// are not UTF-8 become escapes such as `\x1b`.
+/// are not UTF-8 become escapes such as `\x1b` and `\u202e`.
 SUBTILE_API std::string printable(std::string_view text);
 
 }  // namespace subtile

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "io/save.hpp"
+
+namespace subtile::io {
+
+/// Writes a compressed-tensors model as a new folder: the weights, in shards if they are large,
+/// `config.json`, and the tokenizer and other small files from beside the origin's configuration.
+/// Throws if the folder exists and is not empty.
+void write_folder(const std::string& path, const Output& output);
+
+}  // namespace subtile::io

@@ -1,0 +1,124 @@
+#include "io/input_file.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "io/descriptor.hpp"
+#include "io/limits.hpp"
+#include "io/text.hpp"
+
+namespace subtile::io {
+namespace {
+
+// What a failed download leaves under the name of the real file.
+void refuse_stand_in(std::string_view bytes) {
+  const std::string start = lower_case(bytes.substr(0, 64));
+  if (contains(start, "version https://git-lfs") && bytes.size() < 1024) {
+    fail("this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
+  }
+  if (start.starts_with("/annex/objects/")) {
+    fail("this is a git-annex pointer, not the file itself; fetch that with `git annex get`");
+  }
+  if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
+    fail("this is a web page, not the file itself; download it again from its direct link");
+  }
+}
+
+}  // namespace
+
+Region map_file(const std::string& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file.is_open() || fstat(file.number(), &status) != 0) {
+    const std::string reason = system_reason();
+    const bool is_broken_link = errno == ENOENT && lstat(path.c_str(), &status) == 0;
+    fail("cannot open it: {}", is_broken_link ? "it is a link to a missing file" : reason);
+  }
+  if (!S_ISREG(status.st_mode)) fail("it is not a regular file, so it cannot be mapped");
+  const std::int64_t size = status.st_size;
+  if (size == 0) fail("the file is empty");
+
+  void* base = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  if (base == MAP_FAILED) fail("cannot map its {} bytes: {}", size, system_reason());
+  Region region{{base, [size](void* address) { munmap(address, size); }}, base, 0, size};
+  refuse_stand_in(text_of(region));
+  return region;
+}
+
+void release_pages(const Region& file) { madvise(file.base, file.bytes, MADV_DONTNEED); }
+
+Region region_of(std::string bytes) {
+  const auto owner = std::make_shared<std::string>(std::move(bytes));
+  return {owner, owner->data(), 0, std::ssize(*owner)};
+}
+
+Region json_text(Region file, std::int64_t limit) {
+  check_limit(file.bytes, limit, "bytes");
+  const std::string_view bytes = text_of(file);
+  const bool is_big_endian = bytes.starts_with("\xFE\xFF");
+  if (!is_big_endian && !bytes.starts_with("\xFF\xFE")) return file;
+  // Escapes take up to three times the room.
+  check_limit(file.bytes, limit / 4, "bytes of UTF-16");
+  std::string text;
+  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const auto stored = number_at<std::uint16_t>(&bytes[at]);
+    const unsigned unit = is_big_endian ? std::rotl(stored, 8) : stored;
+    // JSON has other characters than ASCII only in strings, whose escapes are UTF-16 too.
+    text += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
+  }
+  return region_of(std::move(text));
+}
+
+bool is_folder(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool is_regular_file(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool is_same_file(const std::string& a, const std::string& b) {
+  struct stat first{};
+  struct stat second{};
+  return stat(a.c_str(), &first) == 0 && stat(b.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+Folder::Folder(std::string path) : path_(std::move(path)) {
+  if (!path_.empty() && !path_.ends_with('/')) path_ += '/';
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir((path_ + ".").c_str()), closedir);
+  if (!listing) return;
+  while (const dirent* entry = readdir(listing.get())) {
+    if (entry->d_name[0] != '.') names_.emplace_back(entry->d_name);
+  }
+  std::sort(names_.begin(), names_.end());
+}
+
+std::string Folder::find(std::string_view name) const {
+  if (std::binary_search(names_.begin(), names_.end(), name)) return path_ + std::string(name);
+  for (const std::string& own : names_) {
+    if (compare_ignoring_case(own, name) == 0) return path_ + own;
+  }
+  return {};
+}
+
+std::vector<std::string> Folder::ending_in(std::string_view suffix) const {
+  std::vector<std::string> paths;
+  for (const std::string& name : names_) {
+    if (lower_case(name).ends_with(suffix)) paths.push_back(path_ + name);
+  }
+  return paths;
+}
+
+}  // namespace subtile::io

@@ -1,0 +1,126 @@
+#include "io/model.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "io/text.hpp"
+
+namespace subtile {
+namespace {
+
+std::optional<std::size_t> find_position(const ModelState& state, std::string_view name) {
+  const auto compare = [&](std::size_t position) {
+    return io::compare_ignoring_case(state.infos[position].name, name);
+  };
+  const auto end = state.by_name.end();
+  const auto first = std::partition_point(state.by_name.begin(), end,
+                                          [&](std::size_t at) { return compare(at) < 0; });
+  const auto last =
+      std::partition_point(first, end, [&](std::size_t at) { return compare(at) == 0; });
+  if (last - first == 1) return *first;
+  const auto exact = std::partition_point(
+      first, last, [&](std::size_t at) { return state.infos[at].name < name; });
+  if (exact != last && state.infos[*exact].name == name) return *exact;
+  return {};
+}
+
+// The fewest edits that turn `wanted` into some stretch of `name`, so that a name without its
+// prefix or its `.weight` is as near as can be.
+std::size_t edits_within(std::string_view wanted, std::string_view name) {
+  std::vector<std::size_t> edits(wanted.size() + 1);
+  std::iota(edits.begin(), edits.end(), 0);
+  std::size_t fewest = edits.back();
+  for (const char letter : name) {
+    std::size_t diagonal = 0;
+    for (std::size_t at = 1; at < edits.size(); ++at) {
+      const std::size_t replaced = diagonal + (wanted[at - 1] != letter);
+      diagonal = edits[at];
+      edits[at] = std::min({replaced, edits[at] + 1, edits[at - 1] + 1});
+    }
+    fewest = std::min(fewest, edits.back());
+  }
+  return fewest;
+}
+
+std::string nearest_names(const std::vector<TensorInfo>& infos, std::string_view name) {
+  constexpr std::size_t kMostCompared = 128;
+  constexpr std::size_t kMostShown = 3;
+  const std::string wanted = io::lower_case(name.substr(0, kMostCompared));
+  // Edits, then length, then position.
+  std::vector<std::array<std::size_t, 3>> ranks;
+  for (const TensorInfo& info : infos) {
+    const std::string known = io::lower_case(std::string_view(info.name).substr(0, kMostCompared));
+    ranks.push_back({edits_within(wanted, known), known.size(), ranks.size()});
+  }
+  const auto shown = ranks.begin() + std::min(kMostShown, ranks.size());
+  std::partial_sort(ranks.begin(), shown, ranks.end());
+  std::string text;
+  for (auto rank = ranks.begin(); rank != shown; ++rank) {
+    text += (text.empty() ? "" : ", ") + io::quote(infos[rank->back()].name);
+  }
+  return text;
+}
+
+}  // namespace
+
+void ModelState::set_entries(std::vector<io::Entry> entries) {
+  infos.reserve(entries.size());
+  for (io::Entry& entry : entries) {
+    by_name.push_back(infos.size());
+    infos.push_back(std::move(entry.info));
+    tensors.push_back(std::move(entry.tensor));
+  }
+  std::sort(by_name.begin(), by_name.end(), [&](std::size_t a, std::size_t b) {
+    const int order = io::compare_ignoring_case(infos[a].name, infos[b].name);
+    return order != 0 ? order < 0 : infos[a].name < infos[b].name;
+  });
+  const auto twice = std::adjacent_find(
+      by_name.begin(), by_name.end(),
+      [&](std::size_t a, std::size_t b) { return infos[a].name == infos[b].name; });
+  if (twice != by_name.end()) fail("it has two tensors named {}", io::quote(infos[*twice].name));
+}
+
+const TensorInfo& Model::info(std::string_view name) const {
+  if (const auto position = find_position(*state_, name)) return state_->infos[*position];
+  if (tensors().empty()) fail("the model has no tensors, so none named {}", io::quote(name));
+  fail("the model has no tensor {}; the nearest are {}", io::quote(name),
+       nearest_names(tensors(), name));
+}
+
+Tensor Model::operator[](std::string_view name) const {
+  const TensorInfo& found = info(name);
+  const std::optional<Tensor>& tensor = state_->tensors[&found - tensors().data()];
+  if (!tensor) fail("tensor {}: {}", io::quote(found.name), found.problem);
+  return *tensor;
+}
+
+bool Model::contains(std::string_view name) const {
+  return find_position(*state_, name).has_value();
+}
+
+Tensor Model::only_tensor() const {
+  if (tensors().size() != 1) {
+    fail("{} holds {} tensors, not just one", printable(files().front()), tensors().size());
+  }
+  return (*this)[tensors().front().name];
+}
+
+const std::vector<TensorInfo>& Model::tensors() const { return state_->infos; }
+const std::string& Model::container() const { return state_->container; }
+const std::vector<std::string>& Model::files() const { return state_->files; }
+
+std::vector<MetadataEntry> Model::metadata() const {
+  std::vector<MetadataEntry> entries;
+  for (const io::GgufKey& key : state_->gguf_keys)
+    entries.push_back({std::string(key.name), key.json()});
+  for (const auto& [key, value] : state_->safetensors_metadata)
+    entries.push_back({key, io::json_string(value)});
+  state_->config.for_each_member([&](std::string key, io::Json value) {
+    entries.push_back({std::move(key), value.portable_text()});
+  });
+  return entries;
+}
+
+}  // namespace subtile

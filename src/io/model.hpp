@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <subtile/model.hpp>
+
+#include "io/gguf.hpp"
+#include "io/json.hpp"
+#include "io/safetensors.hpp"
+
+namespace subtile {
+
+struct ModelState {
+  /// Sets the tensors, once. Throws if two have one name.
+  void set_entries(std::vector<io::Entry> entries);
+
+  std::string container;
+  std::vector<std::string> files;
+  /// One for each file.
+  std::vector<Region> mappings;
+
+  std::vector<io::GgufKey> gguf_keys;
+  io::TextMetadata safetensors_metadata;
+  /// The `config.json` beside a safetensors model, or null, and the text that it is a view of.
+  io::Json config;
+  Region config_text;
+
+  std::vector<TensorInfo> infos;
+  /// One for each of `infos`, and empty where that has a problem.
+  std::vector<std::optional<Tensor>> tensors;
+  /// Positions in `infos`, sorted by name. Letter case only breaks ties.
+  std::vector<std::size_t> by_name;
+};
+
+}  // namespace subtile

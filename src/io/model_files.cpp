@@ -1,0 +1,114 @@
+#include "io/model_files.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <unordered_map>
+
+#include "base/fail.hpp"
+#include "io/limits.hpp"
+#include "io/text.hpp"
+
+namespace subtile::io {
+namespace {
+
+// One path for each model among the files: the parts of a split one count once.
+std::vector<std::string> distinct_models(const std::vector<std::string>& paths) {
+  std::vector<std::string> models;
+  std::set<std::string> seen;
+  for (const std::string& path : paths) {
+    const auto numbered = NumberedPath::parse(path);
+    if (seen.insert(numbered ? numbered->part(1) : path).second) models.push_back(path);
+  }
+  return models;
+}
+
+// Links are allowed to lead anywhere, since a Hugging Face cache is made of them.
+bool stays_in_folder(const std::string& name) {
+  return !name.empty() && !name.starts_with('/') && !contains("/" + name + "/", "/../") &&
+         name.find_first_of(std::string_view("\\\0", 2)) == std::string::npos;
+}
+
+}  // namespace
+
+std::string main_file_in(const Folder& folder) {
+  for (const std::string_view usual : {std::string_view("model.safetensors"), kIndexName}) {
+    if (std::string path = folder.find(usual); !path.empty()) return path;
+  }
+  for (const std::string_view suffix : {".safetensors.index.json", ".safetensors", ".gguf"}) {
+    const std::vector<std::string> models = distinct_models(folder.ending_in(suffix));
+    if (models.size() == 1) return models.front();
+    if (models.size() > 1) {
+      fail("the folder holds {} models, such as {} and {}; give the path of one", models.size(),
+           quote(name_of(models[0])), quote(name_of(models[1])));
+    }
+  }
+  const bool has_pickles = !folder.ending_in(".bin").empty() || !folder.ending_in(".pt").empty();
+  fail("the folder holds no .safetensors or .gguf file{}",
+       has_pickles ? ", and PyTorch's .bin and .pt files cannot be read" : "");
+}
+
+std::optional<NumberedPath> NumberedPath::parse(const std::string& path) {
+  constexpr std::string_view kOf = "-of-";
+  const std::size_t of = lower_case(path).rfind(kOf);
+  if (of == std::string::npos || of == 0 || of < folder_of(path).size()) return {};
+  const std::size_t start = path.find_last_not_of("0123456789", of - 1) + 1;
+
+  NumberedPath result{path.substr(0, start), path.substr(of), of - start};
+  std::from_chars(&path[start], &path[of], result.number);
+  std::from_chars(&path[of + kOf.size()], &path[path.size()], result.count);
+  if (result.digits == 0 || result.count < 1 || result.number > result.count) return {};
+  return result;
+}
+
+std::string NumberedPath::part(std::int64_t other) const {
+  return fmt::format("{}{:0{}}{}", before, other, digits, after);
+}
+
+ShardIndex::ShardIndex(Region text)
+    : text_(json_text(std::move(text), kMostIndexBytes)),
+      weight_map_(Json::parse(text_of(text_))["weight_map"]) {
+  std::set<std::string> files;
+  std::string_view previous;
+  weight_map_.for_each_member([&](const std::string& tensor, Json file) {
+    if (std::exchange(previous, file.text()) == file.text()) return;
+    check_limit(file.text().size(), kMostNameBytes, "bytes in one name");
+    if (!file.is_string() || !stays_in_folder(file.string())) {
+      fail("it puts tensor {} in {}, which is not a file inside its folder", quote(tensor),
+           quote(file.string()));
+    }
+    files.insert(file.string());
+    check_limit(files.size(), kMostFiles, "files or more");
+  });
+  if (files.empty()) fail("it has no weight_map that names a file");
+  files_.assign(files.begin(), files.end());
+}
+
+std::vector<StoredArray> ShardIndex::join(std::vector<std::vector<StoredArray>> shards) const {
+  struct Copies {
+    std::vector<std::size_t> files;
+    std::optional<std::size_t> chosen;
+  };
+  std::unordered_map<std::string, Copies> copies;
+  for (std::size_t file = 0; file < shards.size(); ++file) {
+    for (const StoredArray& array : shards[file]) copies[array.name].files.push_back(file);
+  }
+  weight_map_.for_each_member([&](const std::string& tensor, Json name) {
+    const std::size_t file = std::ranges::lower_bound(files_, name.string()) - files_.begin();
+    Copies& found = copies[tensor];
+    if (!std::ranges::binary_search(found.files, file)) {
+      fail("it puts tensor {} in {}, which lacks it", quote(tensor), quote(files_[file]));
+    }
+    found.chosen = file;
+  });
+
+  std::vector<StoredArray> arrays;
+  for (std::size_t file = 0; file < shards.size(); ++file) {
+    for (StoredArray& array : shards[file]) {
+      if (copies[array.name].chosen.value_or(file) == file) arrays.push_back(std::move(array));
+    }
+  }
+  return arrays;
+}
+
+}  // namespace subtile::io

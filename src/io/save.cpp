@@ -1,0 +1,110 @@
+#include "io/save.hpp"
+
+#include <unordered_set>
+
+#include "base/fail.hpp"
+#include "io/compressed_tensors_plan.hpp"
+#include "io/folder_writer.hpp"
+#include "io/input_file.hpp"
+#include "io/layers/annotated.hpp"
+#include "io/limits.hpp"
+#include "io/npy.hpp"
+#include "io/text.hpp"
+#include "runtime/tensor.hpp"
+
+namespace subtile {
+namespace io {
+namespace {
+
+void check_tensors(Container container, const std::vector<PlannedTensor>& tensors) {
+  if (container == Container::kNpy && tensors.size() != 1) {
+    fail("npy holds one tensor, not {}; name the one to write", tensors.size());
+  }
+  std::unordered_set<std::string_view> names;
+  for (const PlannedTensor& tensor : tensors) {
+    in_tensor(tensor.name, [&] {
+      check_limit(tensor.name.size(), kMostNameBytes, "bytes in its name");
+      if (!names.insert(tensor.name).second) fail("it is given twice");
+      if (const std::string reason = objection(container, tensor); !reason.empty())
+        throw Error(reason);
+    });
+  }
+}
+
+void write_one_safetensors(OutputFile& file, const Output& output) {
+  TextMetadata metadata = output.origin.safetensors_metadata;
+  std::erase_if(metadata,
+                [](const auto& entry) { return entry.first.starts_with(kAnnotationPrefix); });
+  std::vector<std::vector<PlannedArray>> arrays;
+  arrays.reserve(output.tensors.size());
+  for (const PlannedTensor& tensor : output.tensors)
+    arrays.push_back(plan_arrays(tensor, metadata));
+  write_safetensors(
+      file, arrays, [&](std::size_t index) { return output.source(index).state().parts; },
+      metadata);
+}
+
+}  // namespace
+
+Container container_of(const std::string& path) {
+  if (path.empty() || path.find('\0') != std::string::npos) fail("{} is not a path", quote(path));
+  const std::string name = lower_case(name_of(path));
+  if (name.ends_with(".gguf")) return Container::kGguf;
+  if (name.ends_with(".safetensors")) return Container::kSafetensors;
+  if (name.ends_with(".npy")) return Container::kNpy;
+  // A folder's name may have a dot, as Qwen2.5-7B has, but seldom only letters after it.
+  const std::size_t last_other = name.find_last_not_of("abcdefghijklmnopqrstuvwxyz");
+  if (last_other != std::string::npos && name[last_other] == '.' && !is_folder(path)) {
+    fail("{}: the extension must be .gguf, .safetensors or .npy; for a folder, end the path with /",
+         printable(path));
+  }
+  return Container::kFolder;
+}
+
+std::string objection(Container container, const PlannedTensor& tensor) {
+  switch (container) {
+    case Container::kGguf: return gguf_objection(tensor.shape, tensor.format);
+    case Container::kNpy: return npy_objection(tensor.format);
+    case Container::kFolder: return compressed_tensors_objection(tensor);
+    case Container::kSafetensors: break;
+  }
+  return {};
+}
+
+void write_model(const std::string& path, const Output& output) {
+  const Container container = container_of(path);
+  in_file(path, [&] {
+    check_tensors(container, output.tensors);
+    if (container == Container::kFolder) return write_folder(path, output);
+    if (is_folder(path)) fail("it is a folder, so no file can take its name");
+    OutputFile file(folder_of(path));
+    if (container == Container::kGguf) {
+      write_gguf(file, output.tensors, output.source, output.origin.gguf_keys, output.main_format);
+    } else if (container == Container::kNpy) {
+      write_npy(file, output.source(0));
+    } else {
+      write_one_safetensors(file, output);
+    }
+    file.commit(path);
+  });
+}
+
+}  // namespace io
+
+void save(const std::string& path, const std::vector<NamedTensor>& tensors) {
+  if (io::container_of(path) == io::Container::kFolder) {
+    fail("{}: the extension must be .gguf, .safetensors or .npy", printable(path));
+  }
+  std::vector<io::PlannedTensor> planned;
+  planned.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors)
+    planned.push_back({name, tensor.shape(), tensor.format()});
+  const auto source = [&](std::size_t index) { return to(tensors[index].tensor, Device()); };
+  io::write_model(path, {std::move(planned), source, ModelState()});
+}
+
+void save(const std::string& path, const Tensor& tensor) {
+  save(path, {NamedTensor{"tensor", tensor}});
+}
+
+}  // namespace subtile

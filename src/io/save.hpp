@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.hpp"
+#include "io/model.hpp"
+#include "io/stored_array.hpp"
+
+namespace subtile::io {
+
+enum class Container { kGguf, kSafetensors, kNpy, kFolder };
+
+/// By the extension. Throws for one that is not known.
+Container container_of(const std::string& path);
+
+/// Why the container cannot hold such a tensor. Empty if it can.
+std::string objection(Container container, const PlannedTensor& tensor);
+
+/// What to write. Only one tensor need exist at a time.
+struct Output {
+  std::vector<PlannedTensor> tensors;
+  /// Gives each of `tensors` in turn, on the CPU.
+  FunctionRef<Tensor(std::size_t)> source;
+  /// The model whose metadata carries over, or an empty one.
+  const ModelState& origin;
+  /// The format that was asked for.
+  std::optional<Format> main_format;
+};
+
+/// Writes all or nothing, and names `path` in its errors.
+void write_model(const std::string& path, const Output& output);
+
+}  // namespace subtile::io
