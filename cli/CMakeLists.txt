@@ -3,8 +3,10 @@ find_package(fmt REQUIRED)
 
 add_executable(subtile_cli
   bench.cpp
+  convert.cpp
   demo.cpp
   devices.cpp
+  inspect.cpp
   main.cpp
   matmul.cpp
   measure.cpp

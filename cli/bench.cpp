@@ -81,7 +81,7 @@ Layers gather(const Model& model, const Group& group) {
 }
 
 void bench_model(const CommonOptions& common, const BenchOptions& options) {
-  const Model model = load(options.model);
+  const Model model = load(options.model, common.load);
   const std::vector<Group> groups = find_groups(model, options);
   Meter meter(common.device(), common, options);
 

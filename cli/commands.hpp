@@ -9,6 +9,7 @@
 
 #include <subtile/device.hpp>
 #include <subtile/matmul.hpp>
+#include <subtile/model.hpp>
 
 namespace subtile::cli {
 
@@ -16,6 +17,7 @@ struct CommonOptions {
   /// Empty for the fastest one found.
   std::string device_name;
   Activations activations = Activations::kExact;
+  LoadOptions load;
   bool json = false;
 
   /// Starts the device's driver, so a command that needs none does not ask.
@@ -28,6 +30,7 @@ struct CommonOptions {
 
 struct InspectOptions {
   std::string model;
+  bool metadata = false;
 };
 
 struct MatmulCommandOptions {
@@ -38,7 +41,7 @@ struct MatmulCommandOptions {
   bool check = false;
 };
 
-struct ConvertOptions {
+struct ConvertCommandOptions {
   std::string model;
   std::string output;
   /// Empty to keep each tensor's own.
@@ -65,7 +68,7 @@ struct BenchOptions {
 void run_devices(const CommonOptions& common);
 void run_inspect(const CommonOptions& common, const InspectOptions& options);
 void run_matmul(const CommonOptions& common, const MatmulCommandOptions& options);
-void run_convert(const CommonOptions& common, const ConvertOptions& options);
+void run_convert(const CommonOptions& common, const ConvertCommandOptions& options);
 void run_bench(const CommonOptions& common, const BenchOptions& options);
 void run_demo(const CommonOptions& common);
 

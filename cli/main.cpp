@@ -66,11 +66,16 @@ void add_common_options(CLI::App& app, CommonOptions& common) {
                                        "How far x may be narrowed; the default is exact")
       ->type_name("exact|int8|fp8")
       ->check(CLI::IsMember({"exact", "int8", "fp8"}).description(""));
+  app.add_option("--gptq-version", common.load.gptq_version,
+                 "Overrides a GPTQ model's configuration")
+      ->type_name("1|2")
+      ->check(count_up_to(2));
   app.add_flag("--json", common.json, "Print one JSON object a line");
 }
 
 void add_inspect_options(CLI::App& command, InspectOptions& options) {
   command.add_option("MODEL", options.model, kModelHelp)->type_name("")->required();
+  command.add_flag("--metadata", options.metadata, "List its settings instead");
 }
 
 void add_matmul_options(CLI::App& command, MatmulCommandOptions& options) {
@@ -85,9 +90,11 @@ void add_matmul_options(CLI::App& command, MatmulCommandOptions& options) {
   command.add_flag("--check", options.check, "Compare y with a slow reference in double");
 }
 
-void add_convert_options(CLI::App& command, ConvertOptions& options) {
+void add_convert_options(CLI::App& command, ConvertCommandOptions& options) {
   command.add_option("MODEL", options.model, kModelHelp)->type_name("")->required();
-  command.add_option("OUT", options.output, "A .gguf, .safetensors or .npy file to write")
+  command
+      .add_option("OUT", options.output,
+                  "A .gguf, .safetensors or .npy file, or a compressed-tensors folder")
       ->type_name("")
       ->required();
   command.add_option("--format", options.format, "Such as f32 or q8_0; the default changes none")
@@ -135,7 +142,7 @@ int run(int argc, char** argv) {
   CommonOptions common;
   InspectOptions inspect;
   MatmulCommandOptions matmul;
-  ConvertOptions convert;
+  ConvertCommandOptions convert;
   BenchOptions bench;
 
   CLI::App app("Multiplies by packed low-bit weights on CUDA, OpenCL and the CPU.", "subtile");
@@ -149,11 +156,13 @@ int run(int argc, char** argv) {
     return command;
   };
   add("devices", "List the devices, the fastest first", [&] { run_devices(common); });
-  add_inspect_options(add("inspect", "List a model's tensors", [&] {}), inspect);
+  add_inspect_options(
+      add("inspect", "List a model's tensors", [&] { run_inspect(common, inspect); }), inspect);
   add_matmul_options(
       add("matmul", "Multiply x by one of a model's matrices", [&] { run_matmul(common, matmul); }),
       matmul);
-  add_convert_options(add("convert", "Write a model in another container or format", [&] {}),
+  add_convert_options(add("convert", "Write a model in another container or format",
+                          [&] { run_convert(common, convert); }),
                       convert);
   add_bench_options(add("bench", "Time products and check them", [&] { run_bench(common, bench); }),
                     bench);

@@ -19,14 +19,14 @@ Tensor load_input(const std::string& path) {
 
 void run_matmul(const CommonOptions& common, const MatmulCommandOptions& options) {
   const Device device = common.device();
-  const Tensor stored = load(options.model)[options.tensor];
+  const Tensor stored = load(options.model, common.load)[options.tensor];
   const Tensor x = to(load_input(options.input), device);
   const Weights weights = prepare(stored, device);
   const MatmulOptions settings{.activations = common.activations};
   const Tensor y = matmul(x, weights, settings);
 
   std::vector<Field> record = {
-      {"output", "output", text_cell(printable(options.output))},
+      {"output", "output", text_cell(options.output)},
       {"shape", "shape", shape_cell(y.shape())},
       {"output_format", "type", text_cell(y.format().name())},
       {"format", "weights", text_cell(stored.format().name())},

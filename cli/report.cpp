@@ -8,19 +8,26 @@
 #include <fmt/core.h>
 
 #include <subtile/error.hpp>
+#include <subtile/model.hpp>
 
 namespace subtile::cli {
 namespace {
 
+// JSON can spell every ASCII character. The runs between them are shown as a terminal shows them.
 std::string quote(std::string_view text) {
+  const auto is_ascii = [](char letter) { return static_cast<unsigned char>(letter) < 0x80; };
   std::string quoted = "\"";
-  for (const char letter : text) {
-    if (static_cast<unsigned char>(letter) < ' ') {
-      quoted += fmt::format("\\u{:04x}", static_cast<int>(letter));
-    } else {
-      if (letter == '"' || letter == '\\') quoted += '\\';
-      quoted += letter;
+  while (!text.empty()) {
+    const std::size_t run = std::find_if(text.begin(), text.end(), is_ascii) - text.begin();
+    for (const char letter : run > 0 ? printable(text.substr(0, run)) : std::string(1, text[0])) {
+      if (static_cast<unsigned char>(letter) < ' ' || letter == '\x7F') {
+        quoted += fmt::format("\\u{:04x}", static_cast<int>(letter));
+      } else {
+        if (letter == '"' || letter == '\\') quoted += '\\';
+        quoted += letter;
+      }
     }
+    text.remove_prefix(std::max<std::size_t>(run, 1));
   }
   return quoted + '"';
 }
@@ -44,7 +51,11 @@ std::string json_object(const std::vector<Field>& record) {
 
 }  // namespace
 
-Cell text_cell(std::string_view text) { return {std::string(text), quote(text)}; }
+Cell text_cell(std::string_view text) { return {printable(text), quote(text)}; }
+
+std::string count_of(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 Cell flag_cell(bool flag) { return {flag ? "yes" : "no", flag ? "true" : "false"}; }
 

@@ -16,6 +16,7 @@ struct Cell {
   bool is_number = false;
 };
 
+/// Takes any bytes: none reach a terminal as control codes, or break the JSON.
 Cell text_cell(std::string_view text);
 Cell flag_cell(bool flag);
 Cell count_cell(std::int64_t count);
@@ -25,6 +26,9 @@ Cell real_cell(double value, std::string_view style);
 Cell bytes_cell(std::int64_t bytes);
 /// `4096x576` in a table, and an array in JSON.
 Cell shape_cell(const Extents& shape);
+
+/// `1 tensor`, `2 tensors`.
+std::string count_of(std::size_t count, std::string_view noun);
 
 struct Field {
   /// The name in JSON, or empty to show the field in tables only.

@@ -1,4 +1,4 @@
-target_sources(subtile_internal PRIVATE
+set(sources
   compressed_tensors_plan.cpp
   folder_writer.cpp
   gguf_reader.cpp
@@ -22,3 +22,8 @@ target_sources(subtile_internal PRIVATE
   save.cpp
   stored_array.cpp
   text.cpp)
+target_sources(subtile_internal PRIVATE ${sources})
+
+# Nothing here touches each weight, and higher levels only make this folder slower to build.
+set_property(SOURCE ${sources} TARGET_DIRECTORY subtile_internal APPEND PROPERTY COMPILE_OPTIONS
+  $<$<NOT:$<CONFIG:Debug>>:-O1>)

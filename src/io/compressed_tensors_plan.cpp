@@ -126,8 +126,9 @@ std::string compressed_tensors_objection(const PlannedTensor& tensor) {
   if (is_safetensors_type(tensor.format.name()) || scheme_of(tensor)) return {};
   if (!is_layer_weight(tensor))
     return "compressed-tensors packs only matrices named <layer>.weight";
-  return fmt::format("compressed-tensors has no {} of {} columns", tensor.format.name(),
-                     tensor.shape[1]);
+  if (!scheme_of({tensor.name, {0, 0}, tensor.format}))
+    return "compressed-tensors has no " + tensor.format.name();
+  return fmt::format("{} columns are no whole number of groups", tensor.shape[1]);
 }
 
 std::vector<PlannedArray> compressed_tensors_arrays(const PlannedTensor& tensor) {

@@ -65,7 +65,7 @@ std::string config_members(Json config, std::string_view separator) {
     const bool is_nested = name == "text_config" && value.is_object();
     text += fmt::format(
         "{}{}: {}", text.empty() ? "" : separator, json_string(key),
-        is_nested ? "{" + config_members(value, ", ") + "}" : std::string(value.text()));
+        is_nested ? fmt::format("{{{}}}", config_members(value, ", ")) : std::string(value.text()));
   });
   return text;
 }

@@ -60,7 +60,8 @@ void add_scale_shape(QuantizationConfig& config, const Settings& settings) {
 
   const Json block = settings.value({"weight_block_size", "block_structure"});
   if (!config.block.empty() || block.is_null()) return;
-  std::string text = "[" + block.string() + "]";  // compressed-tensors also takes "128x128".
+  std::string text =
+      fmt::format("[{}]", block.string());  // compressed-tensors also takes "128x128".
   if (const std::size_t times = text.find('x'); times != std::string::npos) text[times] = ',';
   config.block = (block.is_string() ? Json::parse(text) : block).counts("weight_block_size");
   if (config.block.size() != 2 || config.block[0] == 0 || config.block[1] == 0) {

@@ -1,0 +1,71 @@
+// `subtile convert`: a row for each tensor as it is written, then what became of the values.
+
+#include <algorithm>
+#include <cstdint>
+
+#include <fmt/core.h>
+
+#include <subtile/convert.hpp>
+#include <subtile/error.hpp>
+
+#include "commands.hpp"
+#include "report.hpp"
+
+namespace subtile::cli {
+namespace {
+
+void summarize(Report& report, const std::vector<ConvertedTensor>& tensors,
+               const std::string& path) {
+  std::int64_t bytes = 0;
+  std::size_t changed = 0;
+  std::size_t noted = 0;
+  double worst = 0;
+  for (const ConvertedTensor& tensor : tensors) {
+    bytes += tensor.bytes;
+    changed += tensor.error != 0;
+    noted += !tensor.note.empty();
+    worst = std::max(worst, tensor.error);
+  }
+  report.note(fmt::format("wrote {}: {}, {}{}", printable(path), count_of(tensors.size(), "tensor"),
+                          bytes_cell(bytes).text,
+                          noted == 0 ? "" : fmt::format(", {} with a note", noted)));
+  report.note(changed == 0 ? "no value changed"
+                           : fmt::format("values changed in {}; the largest error is {:.2e}",
+                                         count_of(changed, "tensor"), worst));
+}
+
+}  // namespace
+
+void run_convert(const CommonOptions& common, const ConvertCommandOptions& options) {
+  if (!options.permutation.empty()) throw Error("--permute is not supported yet");
+  ConvertOptions settings{.tensors = options.tensors};
+  if (!options.format.empty()) settings.format = options.format;
+  const Model model = load(options.model, common.load);
+
+  // Rows are printed as they come, so the columns are sized beforehand.
+  std::size_t name_width = 0;
+  std::size_t format_width = options.format.size();
+  std::size_t shape_width = 0;
+  for (const TensorInfo& info : model.tensors()) {
+    name_width = std::max(name_width, printable(info.name).size());
+    format_width = std::max(format_width, info.format.size());
+    shape_width = std::max(shape_width, shape_cell(info.shape).text.size());
+  }
+  Report report(common.json);
+  settings.progress = [&](const ConvertedTensor& tensor, std::int64_t done, std::int64_t count) {
+    const std::size_t digits = std::to_string(count).size();
+    report.add(
+        {{"", "done", text_cell(fmt::format("{:>{}}/{}", done, digits, count))},
+         {"name", "tensor", text_cell(tensor.name), name_width},
+         {"shape", "shape", shape_cell(tensor.shape), shape_width},
+         {"source_format", "from", text_cell(tensor.source_format), format_width},
+         {"format", "to", text_cell(tensor.format), format_width},
+         {"bytes", "size", bytes_cell(tensor.bytes), 8},
+         {"error", "error", real_cell(tensor.error, tensor.error == 0 ? "{:.0f}" : "{:.2e}"), 8},
+         {"note", "note", text_cell(tensor.note)}});
+    report.flush();
+  };
+  summarize(report, convert(model, options.output, settings), options.output);
+}
+
+}  // namespace subtile::cli

@@ -1,0 +1,169 @@
+#include <subtile/convert.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include <subtile/quantize.hpp>
+
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "formats/layouts.hpp"
+#include "io/input_file.hpp"
+#include "io/text.hpp"
+#include "ops/convert_choice.hpp"
+#include "runtime/tensor.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace subtile {
+namespace {
+
+// Pages of the source are given back after this many bytes, so they never add up to the model.
+constexpr std::int64_t kReleaseBytes = std::int64_t{16} << 20;
+constexpr std::int64_t kValuesInTask = 1 << 16;
+
+// Reads rows of any format. Decoders give floats, which would hide what wider types lose.
+class RowReader {
+ public:
+  explicit RowReader(const Tensor& tensor)
+      : format_(tensor.format()), matrix_(packed_matrix(tensor)), values_(matrix_.columns) {}
+
+  const std::vector<double>& read(std::int64_t row) {
+    const std::string& name = format_.name();
+    if (name == "f64") return widen<double>(row);
+    if (name == "i64") return widen<std::int64_t>(row);
+    if (name == "u64") return widen<std::uint64_t>(row);
+    if (name == "i32") return widen<std::int32_t>(row);
+    if (name == "u32") return widen<std::uint32_t>(row);
+    floats_.resize(values_.size());
+    format_.codec().decode_row(matrix_, row, floats_);
+    std::ranges::copy(floats_, values_.begin());
+    return values_;
+  }
+
+ private:
+  template <class Number>
+  const std::vector<double>& widen(std::int64_t row) {
+    const std::byte* start = matrix_.parts.front().data() + row * values_.size() * sizeof(Number);
+    for (std::size_t column = 0; column < values_.size(); ++column) {
+      values_[column] = static_cast<double>(io::number_at<Number>(start + column * sizeof(Number)));
+    }
+    return values_;
+  }
+
+  Format format_;
+  PackedMatrix matrix_;
+  std::vector<float> floats_;
+  std::vector<double> values_;
+};
+
+struct Squares {
+  double difference = 0;
+  double source = 0;
+};
+
+double relative_error(const Tensor& result, const Tensor& source) {
+  if (source.size() == 0) return 0;
+  const PackedMatrix matrix = packed_matrix(source);
+  const std::int64_t rows_in_task = divide_up(kValuesInTask, matrix.columns);
+  // A sum for each task, so that the total does not depend on the threads.
+  std::vector<Squares> sums(divide_up(matrix.rows, rows_in_task));
+  parallel_for(std::ssize(sums), threads(), [&](std::int64_t task, int) {
+    RowReader source_rows(source);
+    RowReader result_rows(result);
+    Squares sum;
+    for (std::int64_t row = task * rows_in_task;
+         row < std::min((task + 1) * rows_in_task, matrix.rows); ++row) {
+      const std::vector<double>& before = source_rows.read(row);
+      const std::vector<double>& after = result_rows.read(row);
+      for (std::int64_t column = 0; column < matrix.columns; ++column) {
+        if (!std::isfinite(before[column])) continue;  // `quantize` keeps these or throws.
+        sum.difference += (after[column] - before[column]) * (after[column] - before[column]);
+        sum.source += before[column] * before[column];
+      }
+    }
+    sums[task] = sum;
+  });
+  Squares total;
+  for (const Squares& sum : sums)
+    total = {total.difference + sum.difference, total.source + sum.source};
+  return total.difference == 0 ? 0 : std::sqrt(total.difference / total.source);
+}
+
+Tensor in_format(const Tensor& source, const Format& format) {
+  if (source.format().name() != kNvfp4ModelOpt || format.name() != kNvfp4Compressed)
+    return quantize(source, format);
+  // The two differ only in that one multiplies by its last part and the other divides.
+  std::vector<Region> parts = source.state().parts;
+  const float inverse = 1 / io::number_at<float>(parts.back().address());
+  parts.back() = io::region_of(std::string(io::bytes_of_number(inverse)));
+  return io::stored_tensor(source.shape(), format, std::move(parts));
+}
+
+std::vector<const TensorInfo*> chosen_tensors(const Model& model,
+                                              const std::vector<std::string>& names) {
+  std::vector<const TensorInfo*> chosen;
+  std::unordered_set<const TensorInfo*> seen;
+  for (const std::string& name : names) {
+    if (const TensorInfo* info = &model.info(name); seen.insert(info).second)
+      chosen.push_back(info);
+  }
+  if (!names.empty()) return chosen;
+  for (const TensorInfo& info : model.tensors()) chosen.push_back(&info);
+  return chosen;
+}
+
+void check_nothing_is_lost(const Model& model, const std::string& path, std::size_t tensor_count) {
+  const bool is_whole = model.files().size() == 1 && tensor_count == model.tensors().size();
+  for (const std::string& file : model.files()) {
+    if (is_whole || !io::is_same_file(file, path)) continue;
+    fail(
+        "{} is the model's own file, and replacing it would lose other tensors; choose another "
+        "name",
+        printable(path));
+  }
+}
+
+}  // namespace
+
+std::vector<ConvertedTensor> convert(const Model& model, const std::string& path,
+                                     const ConvertOptions& options) {
+  const std::vector<const TensorInfo*> chosen = chosen_tensors(model, options.tensors);
+  const ConversionRequest request(io::container_of(path), options.format,
+                                  !options.tensors.empty() || model.container() == "npy");
+  check_nothing_is_lost(model, path, chosen.size());
+
+  std::vector<io::PlannedTensor> planned;
+  std::vector<ConvertedTensor> reports;
+  for (const TensorInfo* info : chosen) {
+    const Tensor tensor = model[info->name];
+    io::in_tensor(info->name, [&] {
+      const auto [format, note] = choose_format(request, info->name, tensor);
+      planned.push_back({info->name, info->shape, format});
+      reports.push_back({info->name, info->shape, info->format, format.name(), 0, 0, note});
+    });
+  }
+
+  std::int64_t bytes_read = 0;
+  const auto produce = [&](std::size_t index) {
+    if (bytes_read >= kReleaseBytes) {
+      for (const Region& file : model.state().mappings) io::release_pages(file);
+      bytes_read = 0;
+    }
+    ConvertedTensor& report = reports[index];
+    const Tensor source = model[report.name];
+    Tensor result = source;
+    if (planned[index].format != source.format()) {
+      io::in_tensor(report.name, [&] { result = in_format(source, planned[index].format); });
+      report.error = relative_error(result, source);
+    }
+    bytes_read += source.bytes();
+    report.bytes = result.bytes();
+    if (options.progress) options.progress(report, index + 1, std::ssize(reports));
+    return result;
+  };
+  io::write_model(path, {planned, produce, model.state(), request.format});
+  return reports;
+}
+
+}  // namespace subtile
