@@ -17,6 +17,7 @@ set_target_properties(subtile_core PROPERTIES EXPORT_NAME core)
 target_include_directories(subtile_core INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
+add_subdirectory(compat)
 add_subdirectory(src)
 add_subdirectory(cli)
 
