@@ -4,3 +4,8 @@ if(SUBTILE_CUDA)
     target_link_libraries(bench_${name} PRIVATE subtile::core)
   endforeach()
 endif()
+
+if(SUBTILE_OPENCL)
+  add_executable(bench_clblast clblast.cpp)
+  target_link_libraries(bench_clblast PRIVATE subtile::subtile ${CMAKE_DL_LIBS})
+endif()

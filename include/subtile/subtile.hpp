@@ -8,6 +8,7 @@
 #include <subtile/format.hpp>
 #include <subtile/matmul.hpp>
 #include <subtile/model.hpp>
+#include <subtile/opencl.hpp>
 #include <subtile/quantize.hpp>
 #include <subtile/tensor.hpp>
 #include <subtile/threads.hpp>

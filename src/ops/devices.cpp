@@ -3,6 +3,8 @@
 #include <cctype>
 #include <charconv>
 
+#include <subtile/opencl.hpp>
+
 #include "base/fail.hpp"
 #include "cpu/backend.hpp"
 #include "runtime/backend.hpp"
@@ -101,5 +103,21 @@ std::vector<Device> devices() {
 }
 
 void synchronize(Device device, Stream stream) { backend_of(device).synchronize(stream); }
+
+Device opencl_device([[maybe_unused]] _cl_context* context,
+                     [[maybe_unused]] _cl_device_id* device) {
+#ifdef SUBTILE_WITH_OPENCL
+  return {DeviceKind::kOpenCl, opencl::adopt_context(context, device)};
+#else
+  fail("this build has no opencl back end");
+#endif
+}
+
+OpenClHandles opencl_handles(Device device) {
+#ifdef SUBTILE_WITH_OPENCL
+  if (device.kind() == DeviceKind::kOpenCl) return opencl::handles_of(device.index());
+#endif
+  fail("{} is not an OpenCL device", device.name());
+}
 
 }  // namespace subtile

@@ -1,0 +1,137 @@
+#include "opencl/plan.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+
+namespace subtile::opencl {
+namespace {
+
+constexpr int kFloatBytes = sizeof(float);
+constexpr int kTableBytes = sizeof(Encoding::table);
+// OpenCL does not say how many work-items a compute unit keeps in flight.
+constexpr int kItemsToFillUnit = 768;
+
+WorkShape streaming_shape(const Variant& variant, const Layout& layout, const Properties& device) {
+  const int item_bytes = variant.tokens * variant.lanes * kFloatBytes;
+  int items = layout.panel_rows / variant.lanes;
+  // Slices of k double until the matrix fills the device. They never depend on M, so that neither
+  // does the order of a sum.
+  const auto wants_more = [&] {
+    if (variant.is_for_cpu) return false;
+    return items < 64 || (!device.is_cpu && items < 256 &&
+                          layout.panels * items < device.compute_units * kItemsToFillUnit);
+  };
+  while (wants_more() && 2 * items <= device.most_items &&
+         2 * items * item_bytes + kTableBytes <= device.local_bytes) {
+    items *= 2;
+  }
+  return {.items = items, .rows = layout.panel_rows, .local_bytes = items * item_bytes};
+}
+
+WorkShape tiled_shape(const Variant& variant, const Properties& device) {
+  const int rows = device.most_items >= 128 && device.local_bytes >= 32768 ? 128 : 64;
+  return {.items = (rows / 8) * (variant.tokens / 8),
+          .rows = rows,
+          .tile_tokens = 4,
+          .local_bytes = (rows * kChunk + variant.tokens * (kChunk + 1)) * kFloatBytes};
+}
+
+WorkShape blocked_shape(const Variant& variant, const Properties& device) {
+  // Twelve registers of sums keep two multiply-add units busy, and fit in AVX2's sixteen.
+  return {.rows = variant.lanes,
+          .tile_tokens = device.vector_floats >= variant.lanes ? 12 : 6,
+          .local_bytes = (kBlockChunks * kChunk + variant.tokens) * variant.lanes * kFloatBytes};
+}
+
+/// Whether rows of x are already whole, aligned chunks in the weights' order of columns.
+bool is_plain(const Problem& problem, const Layout& layout) {
+  return problem.is_input_aligned && !layout.has_sources &&
+         layout.source_columns == layout.columns();
+}
+
+std::optional<Plan> plan_variant(std::size_t index, const Problem& problem, const Layout& layout,
+                                 const Properties& device) {
+  const Variant& variant = kVariants[index];
+  const std::optional<WorkShape> shape = work_shape(variant, layout, device);
+  if (!shape) return std::nullopt;
+  const bool reads_in_place =
+      is_plain(problem, layout) && variant.input == problem.input && shape->tile_tokens == 1;
+  if (!reads_in_place && variant.input != Real::kF32) return std::nullopt;
+  const std::int64_t staged_tokens = reads_in_place ? 0 : round_up(problem.m, shape->tile_tokens);
+  return Plan{.variant = index,
+              .shape = *shape,
+              .row_blocks = divide_up(static_cast<std::int64_t>(layout.geometry.rows), shape->rows),
+              .token_blocks = divide_up(problem.m, variant.tokens),
+              .staged_bytes = staged_tokens * layout.columns() * kFloatBytes};
+}
+
+/// The time for one weight, in multiply-adds at the device's peak rate.
+double cost(const Plan& plan, const Problem& problem, const Properties& device) {
+  const Variant& variant = kVariants[plan.variant];
+  const auto passes = static_cast<double>(plan.token_blocks);
+  switch (variant.mainloop) {
+    case Mainloop::kStreaming: return passes * (4 + 1.6 * variant.tokens);
+    case Mainloop::kBlocked: return passes * 6 + 1.2 * round_up(problem.m, plan.shape.tile_tokens);
+    case Mainloop::kTiled: break;
+  }
+  // A tile runs along all of k, so a few tiles leave most of the device idle.
+  const double tiles_a_unit = passes * plan.row_blocks / device.compute_units;
+  const double local_penalty = device.has_local_memory ? 1 : 2;
+  return passes * variant.tokens * 1.4 * local_penalty * (1 + 1 / tiles_a_unit);
+}
+
+}  // namespace
+
+std::optional<WorkShape> work_shape(const Variant& variant, const Layout& layout,
+                                    const Properties& device) {
+  WorkShape shape;
+  switch (variant.mainloop) {
+    case Mainloop::kStreaming:
+      // A CPU is offered the GPU's mainloops so that tests can force them. One width shows that,
+      // and each further one would be another program to build.
+      if (device.is_cpu && !variant.is_for_cpu && variant.tokens != 4) return std::nullopt;
+      shape = streaming_shape(variant, layout, device);
+      break;
+    case Mainloop::kTiled: shape = tiled_shape(variant, device); break;
+    case Mainloop::kBlocked: shape = blocked_shape(variant, device); break;
+  }
+  if (shape.items > device.most_items || shape.local_bytes + kTableBytes > device.local_bytes) {
+    return std::nullopt;
+  }
+  return shape;
+}
+
+std::optional<Plan> plan_product(const Problem& problem, const Layout& layout,
+                                 const Properties& device) {
+  const auto rank = [&](const Plan& plan) {
+    return std::pair(kVariants[plan.variant].is_for_cpu != device.is_cpu,
+                     cost(plan, problem, device));
+  };
+  std::optional<Plan> best;
+  // Of variants that tie, the first wins: those that spare staging come first.
+  for (std::size_t index = 0; index < kVariants.size(); ++index) {
+    if (!problem.plan.empty() && problem.plan != kVariants[index].name) continue;
+    const std::optional<Plan> plan = plan_variant(index, problem, layout, device);
+    if (plan && (!best || rank(*plan) < rank(*best))) best = plan;
+  }
+  return best;
+}
+
+std::vector<std::string_view> plan_names(const Problem& problem, const Layout& layout,
+                                         const Properties& device) {
+  std::vector<std::string_view> names;
+  const auto add = [&](std::string_view forced) {
+    Problem asked = problem;
+    asked.plan = forced;
+    const std::optional<Plan> plan = plan_product(asked, layout, device);
+    if (plan && std::ranges::count(names, kVariants[plan->variant].name) == 0) {
+      names.push_back(kVariants[plan->variant].name);
+    }
+  };
+  add("");
+  for (const Variant& variant : kVariants) add(variant.name);
+  return names;
+}
+
+}  // namespace subtile::opencl

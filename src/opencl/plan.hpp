@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "opencl/layout.hpp"
+#include "opencl/properties.hpp"
+#include "runtime/backend.hpp"
+
+namespace subtile::opencl {
+
+/// Each is a file in `kernels/`.
+enum class Mainloop { kStreaming, kTiled, kBlocked };
+
+/// One compiled form of a mainloop.
+struct Variant {
+  /// The plan's name. Variants that differ only in `input` share it.
+  std::string_view name;
+  Mainloop mainloop;
+  /// The kind of device that it is shaped for. It is right on both.
+  bool is_for_cpu;
+  /// Rows that a work-item decodes at once.
+  int lanes;
+  /// Tokens that a work-group takes.
+  int tokens;
+  /// The type of x that it reads. Others are staged as f32.
+  Real input = Real::kF32;
+};
+
+inline constexpr std::array kVariants = {
+    Variant{"gpu-streaming-1", Mainloop::kStreaming, false, 4, 1, Real::kF16},
+    Variant{"gpu-streaming-1", Mainloop::kStreaming, false, 4, 1, Real::kBF16},
+    Variant{"gpu-streaming-1", Mainloop::kStreaming, false, 4, 1},
+    Variant{"gpu-streaming-4", Mainloop::kStreaming, false, 4, 4},
+    Variant{"gpu-streaming-8", Mainloop::kStreaming, false, 4, 8},
+    Variant{"gpu-tiled", Mainloop::kTiled, false, 1, 64},
+    Variant{"cpu-streaming", Mainloop::kStreaming, true, 16, 1},
+    Variant{"cpu-blocked", Mainloop::kBlocked, true, 16, 96},
+};
+
+/// Chunks that the blocked mainloop decodes at once: 16 KB, half of a first-level cache.
+inline constexpr int kBlockChunks = 8;
+
+/// A variant, fitted to one device and one matrix.
+struct WorkShape {
+  /// Work-items in a group, and the rows that it takes.
+  int items = 1;
+  int rows = 0;
+  /// Tokens that are interleaved in x as the kernel reads it. One means plain rows.
+  int tile_tokens = 1;
+  std::int64_t local_bytes = 0;
+};
+
+/// Empty if the device is too small for the variant, or is not offered it.
+std::optional<WorkShape> work_shape(const Variant& variant, const Layout& layout,
+                                    const Properties& device);
+
+/// Everything about one product. Running it makes no further choice.
+struct Plan {
+  /// An index into `kVariants`.
+  std::size_t variant = 0;
+  WorkShape shape;
+  /// Work-groups along N and along M.
+  std::int64_t row_blocks = 0;
+  std::int64_t token_blocks = 0;
+  /// The size of x after staging, or zero if the kernel reads x where it lies.
+  std::int64_t staged_bytes = 0;
+};
+
+/// The plan that `problem.plan` names, or the best one if it names none. Empty if it is not legal.
+std::optional<Plan> plan_product(const Problem& problem, const Layout& layout,
+                                 const Properties& device);
+
+/// The names of all legal plans, the best first.
+std::vector<std::string_view> plan_names(const Problem& problem, const Layout& layout,
+                                         const Properties& device);
+
+}  // namespace subtile::opencl

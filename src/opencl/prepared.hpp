@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "opencl/session.hpp"
+#include "runtime/backend.hpp"
+
+namespace subtile::opencl {
+
+/// Uploads the weights, and builds every kernel that the planner can choose for them.
+std::unique_ptr<Prepared> prepare(Session& session, const Lowering& lowering);
+
+}  // namespace subtile::opencl

@@ -1,0 +1,73 @@
+#include "opencl/source.hpp"
+
+#include <bit>
+#include <limits>
+
+#include <fmt/core.h>
+
+namespace subtile::opencl {
+namespace {
+
+#include "kernel_texts.inc"
+
+// The kernels repeat these enumerations as macros.
+static_assert(static_cast<int>(Real::kF32) == 2 && static_cast<int>(Values::kF32) == 6 &&
+              static_cast<int>(Scales::kUint4UnderF16) == 7 &&
+              static_cast<int>(Offsets::kMinimums) == 2);
+
+template <class Value>
+std::string define(std::string_view name, Value value) {
+  return fmt::format("#define {} {}\n", name, static_cast<int>(value));
+}
+
+std::string numbers(int lanes) { return define("LANES", lanes).append(kNumbersText); }
+
+std::string decoder(const Layout& layout, int lanes) {
+  const Encoding& encoding = layout.encoding;
+  // With one scale a row, matrices of every K share their programs.
+  const bool is_one_group = encoding.group > kSuperblock && encoding.group >= layout.columns();
+  const int group =
+      is_one_group ? std::numeric_limits<int>::max() / kChunk * kChunk : encoding.group;
+  std::string text = define("VALUES", encoding.values) + define("BITS", encoding.bits) +
+                     define("ZERO", encoding.zero) + define("GROUP", group) +
+                     define("SCALES", encoding.scales) + define("OFFSETS", encoding.offsets) +
+                     define("HAS_FACTORS", encoding.has_factors) +
+                     define("PANEL", layout.panel_rows) + define("CHUNK", kChunk) +
+                     define("SUPERBLOCK", kSuperblock);
+  if (encoding.values == Values::kTable) {
+    text += "#define TABLE";
+    for (const float entry : encoding.table) {
+      text += fmt::format(" {:#x}u,", std::bit_cast<std::uint32_t>(entry));
+    }
+    text += '\n';
+  }
+  return text.append(numbers(lanes)).append(kDecodeText);
+}
+
+}  // namespace
+
+Source product_source(const Layout& layout, const Variant& variant, const WorkShape& shape) {
+  std::string text = decoder(layout, variant.lanes) + define("TOKENS", variant.tokens);
+  switch (variant.mainloop) {
+    case Mainloop::kStreaming:
+      return {"streaming", text.append(define("INPUT", variant.input)).append(kStreamingText)};
+    case Mainloop::kTiled:
+      return {"tiled", text.append(define("ROWS", shape.rows)).append(kTiledText)};
+    case Mainloop::kBlocked: break;
+  }
+  text += define("TILE_TOKENS", shape.tile_tokens) + define("BLOCK_CHUNKS", kBlockChunks);
+  return {"blocked", text.append(kBlockedText)};
+}
+
+Source dequantize_source(const Layout& layout) {
+  return {"dequantize", decoder(layout, 1).append(kDequantizeText)};
+}
+
+Source stage_source() { return {"stage", numbers(1).append(kStageText)}; }
+
+Source peak_source(const char* name, int lanes, int steps, int chains) {
+  std::string text = numbers(lanes) + define("STEPS", steps) + define("CHAINS", chains);
+  return {name, text.append(kPeakText)};
+}
+
+}  // namespace subtile::opencl
