@@ -1,0 +1,9 @@
+# The suite's loops over codes and outputs, which unlike test bodies are worth optimising.
+add_library(conformance_support STATIC corners.cpp inputs.cpp judge.cpp synthetic.cpp)
+target_include_directories(conformance_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(conformance_support PUBLIC subtile_internal)
+target_compile_options(conformance_support PRIVATE -O1)
+
+subtile_add_test(conformance_test
+  SOURCES conformance_test.cpp known_answers_test.cpp
+  LIBRARIES conformance_support)
