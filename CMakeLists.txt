@@ -20,6 +20,7 @@ target_include_directories(subtile_core INTERFACE
 add_subdirectory(compat)
 add_subdirectory(src)
 add_subdirectory(cli)
+include(Install)
 
 if(SUBTILE_BUILD_TESTS)
   enable_testing()

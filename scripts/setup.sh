@@ -1,0 +1,86 @@
+# What scripts/run, scripts/test and .ci/run share. Everything here prints to stderr, so that
+# stdout is left to the program. Two variables steer it:
+#   SUBTILE_PRESET  one of CMakePresets.json; the default is release
+#   SUBTILE_VENV    the Python environment for tests; the default is build/venv
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+preset=${SUBTILE_PRESET:-release}
+build=$root/build/$preset
+venv=${SUBTILE_VENV:-$root/build/venv}
+cores=$(nproc)
+
+say() { echo "subtile: $*" >&2; }
+die() { say "$@"; exit 1; }
+
+is_installed() { dpkg-query -W -f='${Status}\n' "$1" 2>/dev/null | grep -q 'ok installed'; }
+
+# install_packages NAME...: those of the Debian or Ubuntu packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "there is no apt here, so taking it that the equivalents of these are installed: $*"
+    return
+  fi
+  local name missing=() as_root=()
+  for name; do is_installed "$name" || missing+=("$name"); done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, please run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "installing the missing packages ${missing[*]}"
+  # One unreachable source fails the update, and the install may not need that source.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" </dev/null >/dev/null ||
+    die "could not install ${missing[*]}"
+}
+
+# install_build_packages [NAME...]: what the library and the command need, and any others.
+install_build_packages() {
+  local names=(libcli11-dev libfmt-dev nlohmann-json3-dev opencl-c-headers)
+  command -v "${CXX:-c++}" >/dev/null || names+=(g++)
+  command -v cmake >/dev/null || names+=(cmake)
+  command -v ninja >/dev/null || names+=(ninja-build)
+  install_packages "${names[@]}" "$@"
+}
+
+# install_requirements FILE: into the project's own Python environment, if the file has changed.
+install_requirements() {
+  if [[ ! -x $venv/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv "$venv"
+  fi
+  local stamp
+  stamp=$venv/installed-$(cksum <"$1" | cut -d' ' -f1)
+  [[ -e $stamp ]] && return
+  say "installing the Python packages of ${1#"$root"/} into ${venv#"$root"/}"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" >&2
+  touch "$stamp"
+}
+
+# configure [CMAKE_OPTION...]
+configure() {
+  # NVIDIA's packages do not put the toolkit on the path.
+  if [[ -z ${CUDACXX:-} && -x /usr/local/cuda/bin/nvcc ]] && ! command -v nvcc >/dev/null; then
+    export CUDACXX=/usr/local/cuda/bin/nvcc
+  fi
+  if command -v ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+  fi
+  say "configuring build/$preset"
+  cmake -S "$root" --preset "$preset" "$@" | sed -n 's/^-- \(subtile: \)/\1/p' >&2
+}
+
+# compile TARGET: silent if it is up to date.
+compile() {
+  [[ $(ninja -C "$build" -n "$1" 2>&1) == *"no work to do"* ]] && return
+  cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$cores}" --target "$1" >&2
+}
+
+prepare_tests() {
+  install_build_packages libbenchmark-dev libgmock-dev libgtest-dev \
+    ocl-icd-opencl-dev pocl-opencl-icd
+  install_requirements "$root/tests/requirements.txt"
+  configure -DSUBTILE_BUILD_TESTS=ON
+}
