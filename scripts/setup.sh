@@ -9,6 +9,8 @@ preset=${SUBTILE_PRESET:-release}
 build=$root/build/$preset
 venv=${SUBTILE_VENV:-$root/build/venv}
 cores=$(nproc)
+# NVIDIA's packages do not put the toolkit on the path.
+command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
 
 say() { echo "subtile: $*" >&2; }
 die() { say "$@"; exit 1; }
@@ -61,10 +63,6 @@ install_requirements() {
 
 # configure [CMAKE_OPTION...]
 configure() {
-  # NVIDIA's packages do not put the toolkit on the path.
-  if [[ -z ${CUDACXX:-} && -x /usr/local/cuda/bin/nvcc ]] && ! command -v nvcc >/dev/null; then
-    export CUDACXX=/usr/local/cuda/bin/nvcc
-  fi
   if command -v ccache >/dev/null; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
   fi

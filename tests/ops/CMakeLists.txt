@@ -7,3 +7,5 @@ target_compile_options(conformance_support PRIVATE -O1)
 subtile_add_test(conformance_test
   SOURCES conformance_test.cpp known_answers_test.cpp
   LIBRARIES conformance_support)
+
+subtile_add_test(calls_test SOURCES calls_test.cpp LIBRARIES subtile::subtile)
