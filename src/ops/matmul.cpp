@@ -129,6 +129,9 @@ Explanation explain(const Tensor& x, const Weights& weights, const MatmulOptions
   if (prepared == nullptr) return {.kernel = "none", .plans = {"none"}};
   Explanation result{.plans = prepared->plans(problem),
                      .workspace_bytes = prepared->workspace_bytes(problem)};
+  if (!options.plan.empty() && std::ranges::count(result.plans, options.plan) == 0) {
+    fail_unknown_plan(*prepared, problem);
+  }
   result.kernel = options.plan.empty() ? result.plans.front() : std::string(options.plan);
   return result;
 }
