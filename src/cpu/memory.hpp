@@ -6,8 +6,6 @@
 
 namespace subtile::cpu {
 
-inline constexpr int kCacheLine = 64;
-
 /// Uninitialised memory that starts on a cache line. Throws `Error` if there is not enough.
 Region allocate_memory(std::int64_t bytes);
 

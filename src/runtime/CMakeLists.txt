@@ -1,1 +1,2 @@
-target_sources(subtile_internal PRIVATE backend.cpp format.cpp tensor.cpp thread_pool.cpp)
+target_sources(subtile_internal PRIVATE
+  backend.cpp cores.cpp format.cpp tensor.cpp thread_pool.cpp thread_team.cpp)

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "cpu/layout.hpp"
+
+// The border between the back end, which is compiled once, and the kernels, which are compiled for
+// each instruction set. Only plain data and function pointers cross it. A kernel must not call an
+// inline function that other files have too: the linker keeps one copy of it, and that could be the
+// copy whose instructions this processor lacks. A test looks for such copies in the object files.
+
+namespace subtile::cpu {
+
+/// What a kernel's multiplications take.
+enum class Arithmetic {
+  kF32,   ///< x as it is, and weights decoded to f32.
+  kInt8,  ///< x rounded to 8 bits under a scale for each block, and the codes themselves.
+  kBF16,  ///< x and the decoded weights, both rounded to bf16.
+};
+
+/// Which codes an instruction set's faster, unsigned dot product takes. See `BiasedDot`.
+struct DotLimits {
+  int largest_byte = 255;
+  /// The most that `|byte − bias|` may add up to over the columns of one step.
+  int largest_sum = std::numeric_limits<int>::max();
+
+  /// Whether it takes bytes from 0 to `largest`, less `bias`.
+  constexpr bool takes(int largest, int bias, int step) const {
+    return largest <= largest_byte && bias * step <= largest_sum &&
+           (largest - bias) * step <= largest_sum;
+  }
+  /// Whether it takes all integers of that width, less the middle one.
+  constexpr bool takes_integers(int bits, int step) const {
+    return takes((1 << bits) - 1, 1 << (bits - 1), step);
+  }
+};
+
+/// How one kernel turns one layout's codes into values. It unpacks each code to
+///
+///     byte = has_table ? table[code] : code − subtrahend
+///
+/// and `T[code] − Encoding::zero` is then `byte − bias − rest`. Integer dot products take off
+/// `bias`, and `rest` is left to floating point.
+struct Recipe {
+  const Layout* layout = nullptr;
+  /// False for floating-point codes, and for a table that bytes cannot hold. Of all that follows,
+  /// only `real_table` then counts.
+  bool has_bytes = false;
+  bool has_table = false;
+  bool is_signed = false;
+  /// Columns whose integer sum goes to floating point as one: 16 or 32.
+  int step = kBlockColumns;
+  int subtrahend = 0;
+  int bias = 0;
+  int rest = 0;
+  std::uint8_t table[16] = {};
+  float real_table[16] = {};
+};
+
+/// Memory that a thread's kernel may use as it likes, aligned to a cache line.
+inline constexpr int kKernelScratchBytes = 48 << 10;
+/// Records and totals have room for a multiple of this many rows, the height of an AMX tile.
+inline constexpr int kRowMultiple = 16;
+
+/// One chunk of weights times some rows of x.
+struct Work {
+  Chunk chunk;
+  /// A record for each row: this chunk's columns of x, as `Routines::pack` left them.
+  const std::byte* records;
+  int rows;
+  /// `[rows][kPanelRows]`, to add to.
+  float* totals;
+  std::byte* scratch;
+  /// Weights that a later call needs. The kernel prefetches them a little at a time.
+  const std::byte* upcoming;
+  int upcoming_bytes;
+};
+
+/// A kernel's code for one recipe.
+struct Routines {
+  int record_bytes;
+  /// Makes a record of `columns` values of x, a multiple of `kBlockColumns`.
+  void (*pack)(const Recipe& recipe, const float* x, int columns, std::byte* record);
+  void (*multiply)(const Recipe& recipe, const Work& work);
+};
+
+/// One arithmetic on one instruction set. Its name is that of its plan.
+struct Kernel {
+  const char* name;
+  Arithmetic arithmetic;
+  /// The most rows of x that should share one decoding of a chunk. More would leave the L2 cache.
+  int block_rows;
+  DotLimits limits;
+  Routines (*select)(const Recipe& recipe);
+
+  /// Conversions between an array of `type` and floats.
+  void (*widen)(Real type, const std::byte* source, int count, float* target);
+  void (*narrow)(Real type, const float* source, int count, std::byte* target);
+  /// Writes a chunk's weights as `[columns][kPanelRows]`. Only `kF32` kernels have it.
+  void (*decode)(const Recipe& recipe, const Chunk& chunk, std::byte* scratch, float* weights);
+
+  /// Loops that find the machine's limits. `read` takes a multiple of `kLineBytes`, and `spin`
+  /// returns how many multiply-adds it did.
+  void (*read)(const std::byte* memory, std::int64_t bytes);
+  std::int64_t (*spin)(int rounds);
+};
+
+}  // namespace subtile::cpu

@@ -1,0 +1,81 @@
+#include "cpu/layout.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/arithmetic.hpp"
+
+namespace subtile::cpu {
+namespace {
+
+int scale_size(Scales scales) {
+  switch (scales) {
+    case Scales::kNone: return 0;
+    case Scales::kF16:
+    case Scales::kBF16: return 2;
+    case Scales::kF32: return 4;
+    default: return 1;
+  }
+}
+
+int offset_size(const Encoding& encoding) {
+  if (encoding.offsets == Offsets::kZeroPoints) return 1;
+  // A 4-bit minimum shares its scale's byte.
+  if (encoding.offsets == Offsets::kNone || encoding.scales == Scales::kUint4UnderF16) return 0;
+  return scale_size(encoding.scales);
+}
+
+int super_size(const Encoding& encoding) {
+  if (!encoding.has_two_levels()) return 0;
+  return bytes_of(Real::kF16) * (encoding.offsets == Offsets::kMinimums ? 2 : 1);
+}
+
+unsigned stored_group(const LoweredMatrix& matrix) {
+  const Encoding& encoding = matrix.encoding;
+  const bool has_one_group = encoding.scales == Scales::kNone || encoding.group >= matrix.columns;
+  return has_one_group ? kChunkColumns : std::gcd(encoding.group, kChunkColumns);
+}
+
+}  // namespace
+
+Layout::Layout(const LoweredMatrix& matrix)
+    : encoding(matrix.encoding),
+      has_planes(encoding.values == Values::kInteger || encoding.values == Values::kTable),
+      columns(round_up(matrix.columns, kBlockColumns)),
+      panels(divide_up(matrix.rows, kPanelRows)),
+      chunks(divide_up(columns, kChunkColumns)),
+      group_shift(std::countr_zero(stored_group(matrix))),
+      super_bytes(kPanelRows * super_size(encoding)),
+      scale_bytes(kPanelRows * scale_size(encoding.scales)),
+      group_bytes(scale_bytes + kPanelRows * offset_size(encoding)),
+      full_chunk_bytes(chunk_bytes(kChunkColumns)),
+      panel_bytes((chunks - 1) * full_chunk_bytes + chunk_bytes(chunk_columns(chunks - 1))) {}
+
+int Layout::chunk_columns(std::int64_t chunk) const {
+  return static_cast<int>(std::min<std::int64_t>(kChunkColumns, columns - chunk * kChunkColumns));
+}
+
+int Layout::header_bytes(int width) const {
+  return round_up(super_bytes + chunk_groups(width) * group_bytes, kCacheLine);
+}
+
+int Layout::chunk_bytes(int width) const {
+  return header_bytes(width) + width / kBlockColumns * encoding.bits * kLineBytes;
+}
+
+std::int64_t Layout::factors_offset(std::int64_t panel) const {
+  return panels * panel_bytes + (encoding.has_factors ? panel * kPanelRows * sizeof(float) : 0);
+}
+
+Chunk Layout::chunk(const std::byte* weights, std::int64_t panel, std::int64_t chunk) const {
+  const int width = chunk_columns(chunk);
+  const std::byte* header = weights + chunk_offset(panel, chunk);
+  const auto* factors = reinterpret_cast<const float*>(weights + factors_offset(panel));
+  return {.header = header,
+          .codes = header + header_bytes(width),
+          .factors = encoding.has_factors ? factors : nullptr,
+          .columns = width};
+}
+
+}  // namespace subtile::cpu

@@ -1,0 +1,256 @@
+#include "cpu/packing.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <utility>
+
+#include <subtile/core/narrow_float.hpp>
+
+#include "base/arithmetic.hpp"
+#include "cpu/memory.hpp"
+#include "cpu/recipe.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace subtile::cpu {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "a quad's first column is its low byte");
+
+using Panel = std::span<const LoweredRow>;
+/// One term for each row of a panel.
+using Term = std::array<float, kPanelRows>;
+
+Term gather(Panel rows, std::vector<float> LoweredRow::* term, std::int64_t index) {
+  Term values;
+  for (int row = 0; row < kPanelRows; ++row) values[row] = (rows[row].*term)[index];
+  return values;
+}
+
+template <class Encode>
+void write_bytes(const Term& values, std::byte* target, const Encode& encode) {
+  for (int row = 0; row < kPanelRows; ++row)
+    target[row] = static_cast<std::byte>(encode(values[row]));
+}
+
+void write_integers(const Term& values, std::byte* target) {
+  write_bytes(values, target, [](float value) { return static_cast<int>(value); });
+}
+
+/// Each value is one that the type holds exactly.
+void write_term(const Kernel& kernel, Scales type, const Term& values, std::byte* target) {
+  switch (type) {
+    case Scales::kNone: return;
+    case Scales::kF16: return kernel.narrow(Real::kF16, values.data(), kPanelRows, target);
+    case Scales::kBF16: return kernel.narrow(Real::kBF16, values.data(), kPanelRows, target);
+    case Scales::kF32: return kernel.narrow(Real::kF32, values.data(), kPanelRows, target);
+    case Scales::kE8M0:
+      return write_bytes(values, target,
+                         [](float scale) { return std::bit_cast<int>(scale) >> 23; });
+    case Scales::kE4M3:
+      return write_bytes(values, target, [](float scale) { return float_e4m3_t(scale).bits(); });
+    case Scales::kInt8UnderF16:
+    case Scales::kUint4UnderF16: return write_integers(values, target);
+  }
+}
+
+void pack_header(const Layout& layout, Panel rows, std::int64_t chunk, std::byte* header) {
+  const Encoding& encoding = layout.encoding;
+  const Kernel& kernel = best_real_kernel();
+  const int columns = layout.chunk_columns(chunk);
+  std::memset(header, 0, layout.header_bytes(columns));
+  if (encoding.has_two_levels()) {
+    write_term(kernel, Scales::kF16, gather(rows, &LoweredRow::super_scales, chunk), header);
+    if (encoding.offsets == Offsets::kMinimums) {
+      write_term(kernel, Scales::kF16, gather(rows, &LoweredRow::super_minimums, chunk),
+                 header + layout.super_bytes / 2);
+    }
+  }
+  for (int stored = 0; stored < layout.chunk_groups(columns); ++stored) {
+    const auto group = (chunk * kChunkColumns + (stored << layout.group_shift)) / encoding.group;
+    std::byte* target = header + layout.super_bytes + stored * layout.group_bytes;
+    Term scales = gather(rows, &LoweredRow::scales, group);
+    if (encoding.offsets != Offsets::kNone) {
+      const Term offsets = gather(rows, &LoweredRow::offsets, group);
+      if (encoding.offsets == Offsets::kZeroPoints) {
+        write_integers(offsets, target + layout.scale_bytes);
+      } else if (encoding.scales == Scales::kUint4UnderF16) {
+        for (int row = 0; row < kPanelRows; ++row) scales[row] += 16 * offsets[row];
+      } else {
+        write_term(kernel, encoding.scales, offsets, target + layout.scale_bytes);
+      }
+    }
+    write_term(kernel, encoding.scales, scales, target);
+  }
+}
+
+/// One word of each of four rows.
+using FourWords = std::uint32_t __attribute__((vector_size(16)));
+
+/// Four successive quads of four rows, turned so that each vector is one quad of all four.
+std::array<FourWords, 4> load_quads(const LoweredRow* rows, std::int64_t column) {
+  std::array<FourWords, 4> in;
+  for (int row = 0; row < 4; ++row) std::memcpy(&in[row], &rows[row].codes[column], sizeof in[row]);
+  const FourWords low01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
+  const FourWords low23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
+  const FourWords high01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
+  const FourWords high23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
+  return {__builtin_shufflevector(low01, low23, 0, 1, 4, 5),
+          __builtin_shufflevector(low01, low23, 2, 3, 6, 7),
+          __builtin_shufflevector(high01, high23, 0, 1, 4, 5),
+          __builtin_shufflevector(high01, high23, 2, 3, 6, 7)};
+}
+
+/// The inverse of the kernels' `read_quad`, for one block.
+template <int kBits>
+void pack_planes(Panel rows, std::int64_t column, std::byte* block) {
+  for (int row = 0; row < kPanelRows; row += 4) {
+    const std::array halves = {load_quads(&rows[row], column),
+                               load_quads(&rows[row], column + kBlockColumns / 2)};
+    std::array<FourWords, kBits> lines{};
+    int bits_written = 0;
+#pragma GCC unroll 4
+    for (int width = 8; width >= 1; width /= 2) {
+      if ((kBits & width) == 0) continue;
+#pragma GCC unroll 8
+      for (int quad = 0; quad < kBlockQuads; ++quad) {
+        const std::uint32_t mask = ((1U << width) - 1) * 0x01010101;
+        const FourWords field = halves[quad / 4][quad % 4] >> bits_written & mask;
+        lines[bits_written + quad * width / 8] |= field << (quad * width % 8);
+      }
+      bits_written += width;
+    }
+    for (int line = 0; line < kBits; ++line) {
+      std::memcpy(block + line * kLineBytes + row * kQuadColumns, &lines[line], sizeof(FourWords));
+    }
+  }
+}
+
+template <int kBytes>
+void pack_numbers(Panel rows, std::int64_t column, std::byte* block) {
+  for (int row = 0; row < kPanelRows; ++row) {
+    const std::uint8_t* codes = &rows[row].codes[column * kBytes];
+#pragma GCC unroll 8
+    for (int index = 0; index < kBlockColumns; ++index) {
+      std::memcpy(block + (index * kPanelRows + row) * kBytes, codes + index * kBytes, kBytes);
+    }
+  }
+}
+
+auto block_packer(const Layout& layout) {
+  constexpr std::array kPlanePackers = {pack_planes<1>, pack_planes<2>, pack_planes<3>,
+                                        pack_planes<4>, pack_planes<5>, pack_planes<6>,
+                                        pack_planes<7>, pack_planes<8>};
+  const int bits = layout.encoding.bits;
+  if (layout.has_planes) return kPlanePackers.at(bits - 1);
+  if (bits == 8) return pack_numbers<1>;
+  return bits == 16 ? pack_numbers<2> : pack_numbers<4>;
+}
+
+void pack_panel(const Layout& layout, Panel rows, std::int64_t panel, std::byte* weights) {
+  const auto pack_block = block_packer(layout);
+  for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
+    const int columns = layout.chunk_columns(chunk);
+    std::byte* target = weights + layout.chunk_offset(panel, chunk);
+    pack_header(layout, rows, chunk, target);
+    target += layout.header_bytes(columns);
+    for (int column = 0; column < columns; column += kBlockColumns) {
+      pack_block(rows, chunk * kChunkColumns + column, target);
+      target += layout.encoding.bits * kLineBytes;
+    }
+  }
+  if (layout.encoding.has_factors) {
+    auto* factors = reinterpret_cast<float*>(weights + layout.factors_offset(panel));
+    std::ranges::transform(rows, factors, &LoweredRow::factor);
+  }
+}
+
+/// Files give a group of zeros the least scale, so a tiny scale alone is no reason to say yes.
+bool has_subnormals(const LoweredMatrix& matrix, const LoweredRow& row) {
+  const Encoding& encoding = matrix.encoding;
+  const bool has_wide_range = encoding.has_factors || encoding.scales == Scales::kBF16 ||
+                              encoding.scales == Scales::kF32 || encoding.scales == Scales::kE8M0;
+  // No code, and no d, is small enough to take a larger scale below 2^-126.
+  const auto is_tiny = [&](float scale) { return std::abs(scale * row.factor) < 0x1p-100F; };
+  if (!has_wide_range || std::ranges::none_of(row.scales, is_tiny)) return false;
+  for (std::int64_t start = 0; start < matrix.columns; start += encoding.group) {
+    if (!is_tiny(row.scales[start / encoding.group])) continue;
+    for (auto column = start; column < std::min(matrix.columns, start + encoding.group); ++column) {
+      const double size = std::abs(weight_value(encoding, row, column));
+      if (size > 0 && size < std::numeric_limits<float>::min()) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+PackedWeights pack_weights(const Lowering& lowering) {
+  const LoweredMatrix& matrix = lowering.matrix();
+  const Layout layout(matrix);
+  Region memory = allocate_memory(layout.bytes());
+
+  const int workers = threads();
+  std::vector<std::vector<LoweredRow>> panels(workers);
+  std::atomic<bool> is_any_subnormal = false;
+  parallel_for(layout.panels, workers, [&](std::int64_t panel, int worker) {
+    const auto count = std::min<std::int64_t>(kPanelRows, matrix.rows - panel * kPanelRows);
+    std::vector<LoweredRow>& rows = panels[worker];
+    if (rows.empty() || count < kPanelRows) {  // Rows past the matrix's last stay blank.
+      rows.assign(kPanelRows, LoweredRow(matrix.encoding, layout.columns));
+    }
+    for (int row = 0; row < count; ++row) {
+      lowering.lower_row(panel * kPanelRows + row, rows[row]);
+      if (!is_any_subnormal && has_subnormals(matrix, rows[row])) is_any_subnormal = true;
+    }
+    pack_panel(layout, rows, panel, memory.address());
+  });
+  const WeightTraits traits{has_byte_values(matrix.encoding), is_any_subnormal};
+  return {matrix, layout, traits, std::move(memory)};
+}
+
+void unpack_weights(const PackedWeights& weights, Real type, std::byte* target) {
+  struct alignas(kCacheLine) Scratch {
+    std::byte kernel[kKernelScratchBytes];
+    float chunk[kChunkColumns][kPanelRows];
+  };
+  const LoweredMatrix& matrix = weights.matrix;
+  const Kernel& kernel = best_real_kernel();
+  const Recipe recipe = make_recipe(weights.layout, kernel);
+  const int size = bytes_of(type);
+  const int workers = static_cast<int>(std::min<std::int64_t>(threads(), weights.layout.panels));
+  std::vector<Scratch> scratches(workers);
+
+  parallel_for(weights.layout.panels, workers, [&](std::int64_t panel, int worker) {
+    Scratch& scratch = scratches[worker];
+    const auto rows = std::min<std::int64_t>(kPanelRows, matrix.rows - panel * kPanelRows);
+    for (std::int64_t chunk = 0; chunk < weights.layout.chunks; ++chunk) {
+      kernel.decode(recipe, weights.chunk(panel, chunk), scratch.kernel, scratch.chunk[0]);
+      const std::int64_t first = chunk * kChunkColumns;
+      const int columns = std::min<std::int64_t>(kChunkColumns, matrix.columns - first);
+      for (int row = 0; row < rows; ++row) {
+        std::byte* target_row = target + (panel * kPanelRows + row) * matrix.source_columns * size;
+        std::array<float, kChunkColumns> values;
+        for (int column = 0; column < columns; ++column)
+          values[column] = scratch.chunk[column][row];
+        if (matrix.column_sources.empty()) {
+          kernel.narrow(type, values.data(), columns, target_row + first * size);
+          continue;
+        }
+        std::array<std::byte, sizeof values> narrowed;
+        kernel.narrow(type, values.data(), columns, narrowed.data());
+        for (int column = 0; column < columns; ++column) {
+          const std::int64_t source = matrix.column_sources[first + column];
+          if (source >= 0) std::memcpy(target_row + source * size, &narrowed[column * size], size);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace subtile::cpu

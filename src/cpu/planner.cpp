@@ -1,0 +1,38 @@
+#include "cpu/planner.hpp"
+
+namespace subtile::cpu {
+namespace {
+
+// The rows of x from which decoding weights to bf16 pays, against each other arithmetic.
+constexpr int kBfloatRowsAgainstF32 = 2;
+constexpr int kMatrixRowsAgainstInt8 = 32;
+
+}  // namespace
+
+Plans::Plans(std::span<const Candidate> candidates, WeightTraits weights, const Problem& problem) {
+  // No processor multiplies fp8, so that permission goes unused. bf16 keeps more of x than int8
+  // does, so permission for int8 covers it, and it is used where it is the faster.
+  const bool may_narrow = problem.activations == Activations::kInt8;
+  const Arithmetic usual = may_narrow && weights.has_bytes ? Arithmetic::kInt8 : Arithmetic::kF32;
+
+  const auto is_legal_bfloat = [&](const Candidate& candidate) {
+    return candidate.kernel->arithmetic == Arithmetic::kBF16 && !weights.has_subnormals &&
+           (problem.input == Real::kBF16 || (may_narrow && candidate.has_matrix_unit));
+  };
+  const auto is_faster = [&](const Candidate& candidate) {
+    if (usual == Arithmetic::kInt8) {
+      return candidate.has_matrix_unit && problem.m >= kMatrixRowsAgainstInt8;
+    }
+    return !candidate.is_second_best && problem.m >= kBfloatRowsAgainstF32;
+  };
+  const auto add_each = [&](const auto& is_wanted) {
+    for (const Candidate& candidate : candidates) {
+      if (is_wanted(candidate)) kernels_.at(count_++) = candidate.kernel;
+    }
+  };
+  add_each([&](const Candidate& each) { return is_legal_bfloat(each) && is_faster(each); });
+  add_each([&](const Candidate& each) { return each.kernel->arithmetic == usual; });
+  add_each([&](const Candidate& each) { return is_legal_bfloat(each) && !is_faster(each); });
+}
+
+}  // namespace subtile::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "cpu/processor.hpp"
+#include "runtime/backend.hpp"
+
+namespace subtile::cpu {
+
+/// What the planner needs to know of prepared weights.
+struct WeightTraits {
+  /// See `has_byte_values`.
+  bool has_bytes = true;
+  /// Whether a scale makes some weight smaller than 2^-126, which bf16 instructions read as zero.
+  bool has_subnormals = false;
+};
+
+/// The kernels that may run a product, the fastest first.
+class Plans {
+ public:
+  Plans(std::span<const Candidate> candidates, WeightTraits weights, const Problem& problem);
+
+  const Kernel* const* begin() const { return kernels_.data(); }
+  const Kernel* const* end() const { return kernels_.data() + count_; }
+  const Kernel& best() const { return *kernels_.front(); }
+
+ private:
+  std::array<const Kernel*, 8> kernels_{};
+  int count_ = 0;
+};
+
+}  // namespace subtile::cpu

@@ -1,0 +1,219 @@
+#include "cpu/product.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/arithmetic.hpp"
+#include "cpu/float_mode.hpp"
+#include "cpu/recipe.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace subtile::cpu {
+namespace {
+
+constexpr int kSlabRows = 512;
+/// Panels of one task share each chunk of x while it is in the L2 cache.
+constexpr int kMostTaskPanels = 4;
+/// Up to this many rows, all of x stays in the cache anyway and the weights are the bottleneck.
+constexpr int kStreamingRows = 32;
+/// With fewer tasks for each thread, the last one to finish keeps the others waiting too long.
+constexpr int kTasksPerWorker = 8;
+/// How far a single stream of weights is prefetched beyond the chunk in hand.
+constexpr int kPrefetchBytes = 2048;
+
+// Handing work to a thread costs about a microsecond, so each must get a few: this many chunks of x
+// to pack, or chunks of weights to multiply by a row.
+constexpr int kLeastPackedChunks = 32;
+constexpr int kLeastMultipliedChunks = 8;
+constexpr int kChunksPerPackingTask = 8;
+
+int workers_for(std::int64_t work, int least_work, int workers) {
+  return static_cast<int>(std::clamp<std::int64_t>(work / least_work, 1, workers));
+}
+
+/// The size of the fewest pieces of at most `largest` that cover `total`, all nearly equal.
+int even_piece(std::int64_t total, int largest) {
+  return static_cast<int>(round_up(divide_up(total, divide_up(total, largest)), kRowMultiple));
+}
+
+template <class Element>
+void gather(const std::byte* row, const std::int32_t* sources, int count, std::byte* target) {
+  for (int column = 0; column < count; ++column) {
+    Element element = 0;
+    const std::int64_t source = sources[column];
+    if (source >= 0) std::memcpy(&element, row + source * sizeof element, sizeof element);
+    std::memcpy(target + column * sizeof element, &element, sizeof element);
+  }
+}
+
+}  // namespace
+
+struct Product::Slab {
+  const std::byte* x;
+  std::byte* y;
+  Real output;
+  int rows;
+  std::byte* records;
+};
+
+struct Product::Cut {
+  int block_rows;
+  int task_panels;
+  std::int64_t tasks_per_block;
+  std::int64_t tasks;
+};
+
+Product::Product(const PackedWeights& weights, const Kernel& kernel, const Problem& problem)
+    : weights_(weights),
+      kernel_(kernel),
+      recipe_(make_recipe(weights.layout, kernel)),
+      routines_(kernel.select(recipe_)),
+      rows_(problem.m),
+      input_(problem.input),
+      room_rows_(round_up(std::min<std::int64_t>(rows_, kSlabRows), kRowMultiple)) {}
+
+std::int64_t Product::records_bytes() const {
+  return round_up(weights_.layout.chunks * room_rows_ * routines_.record_bytes, kCacheLine);
+}
+
+std::int64_t Product::worker_bytes() const {
+  const int totals = std::min(room_rows_, kernel_.block_rows) * kMostTaskPanels * kPanelRows;
+  return kKernelScratchBytes + totals * sizeof(float);
+}
+
+std::int64_t Product::workspace_bytes() const {
+  return kCacheLine + records_bytes() + threads() * worker_bytes();
+}
+
+Product::Cut Product::cut(int rows, int workers) const {
+  const auto make = [&](int most_rows, int task_panels) {
+    const int block_rows = even_piece(rows, most_rows);
+    const std::int64_t tasks_per_block = divide_up(weights_.layout.panels, task_panels);
+    return Cut{block_rows, task_panels, tasks_per_block,
+               tasks_per_block * divide_up(rows, block_rows)};
+  };
+  Cut cut = make(kernel_.block_rows, rows <= kStreamingRows ? 1 : kMostTaskPanels);
+  // Narrower tasks only read x more often. Shorter blocks decode the weights more often, which
+  // costs more, so they come last.
+  while (cut.tasks < kTasksPerWorker * workers && cut.task_panels > 1) {
+    cut = make(cut.block_rows, cut.task_panels / 2);
+  }
+  while (cut.tasks < 2 * workers && cut.block_rows > 2 * kStreamingRows) {
+    cut = make(cut.block_rows / 2, 1);
+  }
+  return cut;
+}
+
+/// One chunk of a row of x as floats, in the lowered order and padded with zeros.
+void Product::read_x(const std::byte* row, std::int64_t chunk, float* values) const {
+  const LoweredMatrix& matrix = weights_.matrix;
+  const std::int64_t first = chunk * kChunkColumns;
+  const int count = std::min<std::int64_t>(kChunkColumns, matrix.columns - first);
+  if (matrix.column_sources.empty()) {
+    kernel_.widen(input_, row + first * bytes_of(input_), count, values);
+  } else {
+    alignas(kCacheLine) std::byte gathered[kChunkColumns * sizeof(float)];
+    const auto copy = input_ == Real::kF32 ? gather<std::uint32_t> : gather<std::uint16_t>;
+    copy(row, &matrix.column_sources[first], count, gathered);
+    kernel_.widen(input_, gathered, count, values);
+  }
+  std::fill(values + count, values + weights_.layout.chunk_columns(chunk), 0.0F);
+}
+
+void Product::pack_slab(const Slab& slab, int workers) const {
+  const Layout& layout = weights_.layout;
+  const std::int64_t row_bytes = weights_.matrix.source_columns * bytes_of(input_);
+  const std::int64_t tasks_per_row = divide_up(layout.chunks, kChunksPerPackingTask);
+  workers = workers_for(slab.rows * layout.chunks, kLeastPackedChunks, workers);
+  parallel_for(slab.rows * tasks_per_row, workers, [&](std::int64_t task, int) {
+    const StandardFloatMode mode;
+    const std::int64_t row = task / tasks_per_row;
+    const std::int64_t first = task % tasks_per_row * kChunksPerPackingTask;
+    const std::int64_t last = std::min(first + kChunksPerPackingTask, layout.chunks);
+    for (std::int64_t chunk = first; chunk < last; ++chunk) {
+      alignas(kCacheLine) float values[kChunkColumns];
+      read_x(slab.x + row * row_bytes, chunk, values);
+      routines_.pack(recipe_, values, layout.chunk_columns(chunk),
+                     slab.records + (chunk * slab.rows + row) * routines_.record_bytes);
+    }
+  });
+}
+
+void Product::run_task(const Slab& slab, const Cut& cut, std::int64_t task,
+                       std::byte* scratch) const {
+  const StandardFloatMode mode;
+  const Layout& layout = weights_.layout;
+  const int first_row = static_cast<int>(task / cut.tasks_per_block) * cut.block_rows;
+  const int rows = std::min(cut.block_rows, slab.rows - first_row);
+  const std::int64_t first_panel = task % cut.tasks_per_block * cut.task_panels;
+  const int panels = std::min<std::int64_t>(cut.task_panels, layout.panels - first_panel);
+
+  auto* totals = reinterpret_cast<float*>(scratch + kKernelScratchBytes);
+  const int panel_totals = round_up(rows, kRowMultiple) * kPanelRows;
+  for (int panel = 0; panel < panels; ++panel) {
+    std::fill_n(totals + panel * panel_totals, rows * kPanelRows, 0.0F);
+  }
+
+  // A single panel runs on into the next, which is likely to be this thread's next task.
+  const auto upcoming_offset = [&](int panel, std::int64_t chunk) {
+    if (panels == 1) return layout.chunk_offset(first_panel, chunk + 1) + kPrefetchBytes;
+    return panel + 1 < panels ? layout.chunk_offset(first_panel + panel + 1, chunk)
+                              : layout.chunk_offset(first_panel, chunk + 1);
+  };
+  for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
+    const std::byte* records =
+        slab.records + (chunk * slab.rows + first_row) * routines_.record_bytes;
+    for (int panel = 0; panel < panels; ++panel) {
+      const std::int64_t upcoming = std::min(upcoming_offset(panel, chunk), weights_.memory.bytes);
+      const int upcoming_bytes =
+          std::min<std::int64_t>(layout.full_chunk_bytes, weights_.memory.bytes - upcoming);
+      routines_.multiply(recipe_, {.chunk = weights_.chunk(first_panel + panel, chunk),
+                                   .records = records,
+                                   .rows = rows,
+                                   .totals = totals + panel * panel_totals,
+                                   .scratch = scratch,
+                                   .upcoming = weights_.memory.address() + upcoming,
+                                   .upcoming_bytes = upcoming_bytes});
+    }
+  }
+
+  const std::int64_t n = weights_.matrix.rows;
+  for (int row = 0; row < rows; ++row) {
+    for (int panel = 0; panel < panels; ++panel) {
+      const std::int64_t column = (first_panel + panel) * kPanelRows;
+      kernel_.narrow(slab.output, totals + panel * panel_totals + row * kPanelRows,
+                     static_cast<int>(std::min<std::int64_t>(kPanelRows, n - column)),
+                     slab.y + ((first_row + row) * n + column) * bytes_of(slab.output));
+    }
+  }
+}
+
+void Product::run(const Operands& operands) const {
+  const Layout& layout = weights_.layout;
+  std::byte* records = operands.workspace.address();
+  records += -reinterpret_cast<std::uintptr_t>(records) % kCacheLine;
+  std::byte* scratches = records + records_bytes();
+  // Another thread may have raised the count since the workspace was checked.
+  const std::int64_t room =
+      (operands.workspace.bytes - kCacheLine - records_bytes()) / worker_bytes();
+  const int most_workers = static_cast<int>(std::min<std::int64_t>(threads(), room));
+
+  const int slab_rows = even_piece(rows_, kSlabRows);
+  for (std::int64_t row = 0; row < rows_; row += slab_rows) {
+    const Slab slab{
+        .x = operands.x.address() + row * weights_.matrix.source_columns * bytes_of(input_),
+        .y = operands.y.address() + row * weights_.matrix.rows * bytes_of(operands.output),
+        .output = operands.output,
+        .rows = static_cast<int>(std::min<std::int64_t>(slab_rows, rows_ - row)),
+        .records = records};
+    pack_slab(slab, most_workers);
+    const int workers = workers_for(layout.panels * layout.chunks * slab.rows,
+                                    kLeastMultipliedChunks, most_workers);
+    const Cut tasks = cut(slab.rows, workers);
+    parallel_for(tasks.tasks, workers, [&](std::int64_t task, int worker) {
+      run_task(slab, tasks, task, scratches + worker * worker_bytes());
+    });
+  }
+}
+
+}  // namespace subtile::cpu

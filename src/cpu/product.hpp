@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/packing.hpp"
+#include "runtime/backend.hpp"
+
+namespace subtile::cpu {
+
+/// One product on one kernel: how it is cut into tasks, and the loops around the kernel's calls.
+///
+/// x is taken a *slab* of rows at a time, and packed into records, `[chunk][row]`. A task then
+/// multiplies a *block* of the slab's rows by a few panels, over all of K. No sum is shared between
+/// tasks, so no cut changes a result.
+class Product {
+ public:
+  Product(const PackedWeights& weights, const Kernel& kernel, const Problem& problem);
+
+  /// Never less for more rows, so a workspace for the largest batch serves all.
+  std::int64_t workspace_bytes() const;
+  void run(const Operands& operands) const;
+
+ private:
+  struct Slab;
+  struct Cut;
+
+  std::int64_t records_bytes() const;
+  std::int64_t worker_bytes() const;
+  Cut cut(int rows, int workers) const;
+
+  void read_x(const std::byte* row, std::int64_t chunk, float* values) const;
+  void pack_slab(const Slab& slab, int workers) const;
+  void run_task(const Slab& slab, const Cut& cut, std::int64_t task, std::byte* scratch) const;
+
+  const PackedWeights& weights_;
+  const Kernel& kernel_;
+  Recipe recipe_;
+  Routines routines_;
+  std::int64_t rows_;
+  Real input_;
+  /// The rows that the records have room for.
+  int room_rows_;
+};
+
+}  // namespace subtile::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "cpu/kernel.hpp"
+#include "cpu/simd/vector.hpp"
+
+namespace subtile::cpu::SUBTILE_CPU_LEVEL {
+
+/// Rows of x by vectors of outputs.
+struct Tile {
+  int rows;
+  int vectors;
+};
+
+/// The two ends of a dot product that sums in whole lanes.
+struct WholeSums {
+  SUBTILE_CPU_INLINE static std::uint32_t start(int bias, int low, int high) {
+    return -bias * (low + high);
+  }
+  SUBTILE_CPU_INLINE static Words finish(Words sums) { return sums; }
+};
+
+/// The start of a dot product that sums each half of a quad in 16 bits. Those sums may wrap on the
+/// way: only the last, with the bias taken off, has to fit.
+struct HalfSums {
+  /// Half of a step's columns go into each sum.
+  static constexpr int kLargestSum = 2 * (32767 / 127);
+
+  SUBTILE_CPU_INLINE static std::uint32_t start(int bias, int low, int high) {
+    return static_cast<std::uint16_t>(-bias * low) | static_cast<std::uint32_t>(-bias * high) << 16;
+  }
+};
+
+}  // namespace subtile::cpu::SUBTILE_CPU_LEVEL

@@ -1,0 +1,22 @@
+#pragma once
+
+// All that an instruction set must supply, beyond the operators of `vector.hpp`:
+//
+//   kIntegerTile, kRealTile      the outputs that a microkernel keeps in registers
+//   multiply_add(a, b, c)        a · b + c
+//   load_int8, load_uint8, load_uint16, load_f16      `kLanes` narrow numbers into whole lanes
+//   store_int8, store_uint16, store_f16               and back; the integers must fit
+//   byte_of(words, index)        one byte of each lane
+//   ByteTable, RealTable         look-ups in 16 entries: by each byte, and by each lane
+//   BiasedDot, SignedDot         add to each lane the dot product of its four bytes with four of x
+//   kDotLimits                   the bytes that `BiasedDot` takes
+//
+// A dot product runs `add` over a step's quads and then `finish`, which gives 32-bit sums. x is in
+// -127..127. `SignedDot` takes any signed bytes, and its sums begin at zero. `BiasedDot` takes
+// unsigned bytes that stand for `byte − bias`, and its sums begin at `start(bias, low, high)`,
+// where `low` is the sum of x over the first two columns of each quad and `high` over the others.
+
+#include "cpu/simd/avx2.hpp"
+#include "cpu/simd/avx512.hpp"
+#include "cpu/simd/neon.hpp"
+#include "cpu/simd/portable.hpp"

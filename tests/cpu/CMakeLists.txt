@@ -1,0 +1,5 @@
+add_executable(cpu_kernels_test kernels_test.cpp)
+target_include_directories(cpu_kernels_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(cpu_kernels_test PRIVATE -O1)
+target_link_libraries(cpu_kernels_test PRIVATE subtile_internal)
+add_test(NAME cpu_kernels_test COMMAND cpu_kernels_test portable-f32 portable-int8)
