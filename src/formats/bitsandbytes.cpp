@@ -114,7 +114,7 @@ class BitsAndBytesCodec final : public Codec {
   }
 
   void encode(const Band& band, const PackedMatrix& matrix) const override {
-    static const TableLevels levels(kNf4);
+    static constexpr TableLevels levels(kNf4);
     if (band.first_row == 0) store_at(matrix.parts[kTable], 0, kNf4);
     std::vector<float> values(layout_.block);
     std::vector<std::uint8_t> codes(layout_.block);

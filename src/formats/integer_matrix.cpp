@@ -169,6 +169,8 @@ std::span<const std::uint32_t> IntegerMatrix::word_column(std::int64_t index, st
     kept.words.resize(count * pitch);
     std::uint32_t* const words = kept.words.data();
     for (std::int64_t line = 0; line < height; ++line) {
+      // The hardware does not follow a stride of more than a page.
+      __builtin_prefetch(&stored[(std::min(line + 16, height - 1) * width + first) * kWordBytes]);
       for (std::int64_t i = 0; i < count; ++i) {
         words[i * pitch + line] = load_at<std::uint32_t>(stored, line * width + first + i);
       }

@@ -1,6 +1,7 @@
 #include <subtile/quantize.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/arithmetic.hpp"
@@ -33,8 +34,15 @@ void for_each_run(const PackedMatrix& matrix, std::int64_t multiple, int workers
 void for_each_band(const Tensor& tensor, std::int64_t multiple, int workers,
                    FunctionRef<void(Band band, int worker)> task) {
   const PackedMatrix matrix = packed_matrix(tensor);
+  const std::byte* bytes = matrix.parts.front().data();
+  const bool is_decoded = tensor.format().codec().traits().real == Real::kF32 &&
+                          reinterpret_cast<std::uintptr_t>(bytes) % alignof(float) == 0;
   std::vector<std::vector<float>> scratch(workers);
   for_each_run(matrix, multiple, workers, [&](std::int64_t first, std::int64_t count, int worker) {
+    if (is_decoded) {
+      const float* start = reinterpret_cast<const float*>(bytes) + first * matrix.columns;
+      return task({first, count, std::span(start, count * matrix.columns)}, worker);
+    }
     scratch[worker].resize(count * matrix.columns);
     const std::span<float> values = scratch[worker];
     for (std::int64_t row = 0; row < count; ++row) {
@@ -45,12 +53,21 @@ void for_each_band(const Tensor& tensor, std::int64_t multiple, int workers,
   });
 }
 
+// Magnitudes are in the order of their bits, with NaN last, so three integer steps check each.
+bool are_within(std::span<const float> values, float limit) {
+  const auto magnitude = [](float value) {
+    return std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF;
+  };
+  std::int32_t margins = 0;
+#pragma GCC unroll 8
+  for (const float value : values) margins |= magnitude(limit) - magnitude(value);
+  return margins >= 0;
+}
+
 void check_range(const Band& band, const Format& format) {
   const ValueRange range = format.codec().traits().range;
-  int outside = 0;
-  for (const float value : band.values)
-    outside |= !(value >= range.lowest) | (value > range.highest);
-  if (outside == 0) return;
+  if (band.values.empty() || are_within(band.values, std::min(-range.lowest, range.highest)))
+    return;
 
   const std::int64_t columns = std::ssize(band.values) / band.rows;
   for (std::int64_t i = 0; i < std::ssize(band.values); ++i) {

@@ -3,13 +3,15 @@
 // The parts that ggml's block types are made of. A block type is a struct with the layout of the
 // bytes in the file, and with:
 //
-//     kSize, kEncoding    its weights, and what they are lowered to
-//     kReach              the largest weight under a `scale` of 1
-//     kFactor             if the encoding has a factor
-//     value(i)            the reference decoder
-//     lower(target)       the same for a whole block, quickly, on the host or a device
-//     set_scale(s)        unless the scale is just a half called `scale`
-//     encode(values)      if it can be written
+//     kSize, kEncoding       its weights, and what they are lowered to
+//     kReach                 the largest weight under a `scale` of 1
+//     kLargest               the largest that can be written, unless it is `kReach` · 65504
+//     kFactor                if the encoding has a factor
+//     value(i)               the reference decoder
+//     lower(target)          the same for a whole block, quickly, on the host or a device
+//     set_scale(s)           unless the scale is just a half called `scale`
+//     encode(values)         if it can be written
+//     choose_scale(values)   optionally, a first step of `encode`
 
 #include <cstdint>
 #include <cstring>
@@ -44,8 +46,7 @@ struct Plane {
   std::uint8_t bytes[Count / kFieldsInByte];
 
   SUBTILE_HOST_DEVICE int operator[](unsigned index) const {
-    const unsigned in_run = index % kFieldsInRun;
-    return bytes[index / kFieldsInRun * Run + in_run % Run] >> in_run / Run * Bits & kMask;
+    return bytes[byte_of(index)] >> bit_of(index) & kMask;
   }
 
   /// Eight fields from `first`, a multiple of 8, one in each byte.
@@ -56,24 +57,41 @@ struct Plane {
       memcpy(&word, &bytes[first / kFieldsInByte], Bits);
       return spread_fields<Bits>(word);
     } else {
-      const unsigned in_run = first % kFieldsInRun;
-      memcpy(&word, &bytes[first / kFieldsInRun * Run + in_run % Run], sizeof word);
-      return word >> in_run / Run * Bits & kMask * kOneInEachByte;
+      memcpy(&word, &bytes[byte_of(first)], sizeof word);
+      return word >> bit_of(first) & kMask * kOneInEachByte;
     }
   }
 
   /// Takes each field from bit `shift` of a code.
   void pack(const std::uint8_t* __restrict codes, int shift = 0) {
-    for (int run = 0; run < Count / kFieldsInRun; ++run) {
-      for (int byte = 0; byte < Run; ++byte) {
-        std::uint8_t fields = 0;
+    const auto fields_at = [&](int first) {
+      std::uint64_t octet;
+      memcpy(&octet, codes + first, sizeof octet);
+      return octet >> shift & kMask * kOneInEachByte;
+    };
+    if constexpr (Run % 8 == 0) {
+      for (int byte = 0; byte < Count / kFieldsInByte; byte += 8) {
+        std::uint64_t word = 0;
         for (int field = 0; field < kFieldsInByte; ++field) {
-          const std::uint8_t code = codes[run * kFieldsInRun + field * Run + byte];
-          fields |= (code >> shift & kMask) << field * Bits;
+          word |= fields_at(byte / Run * kFieldsInRun + field * Run + byte % Run) << field * Bits;
         }
-        bytes[run * Run + byte] = fields;
+        memcpy(&bytes[byte], &word, sizeof word);
       }
+    } else if constexpr (Bits == 1 && Run == 1) {
+      // The product moves the bit of byte j to bit 56 + j.
+      for (int i = 0; i < Count / 8; ++i) bytes[i] = fields_at(8 * i) * 0x0102040810204080 >> 56;
+    } else {
+      *this = {};
+      for (int i = 0; i < Count; ++i) bytes[byte_of(i)] |= (codes[i] >> shift & kMask) << bit_of(i);
     }
+  }
+
+ private:
+  SUBTILE_HOST_DEVICE static unsigned byte_of(unsigned index) {
+    return index / kFieldsInRun * Run + index % Run;
+  }
+  SUBTILE_HOST_DEVICE static unsigned bit_of(unsigned index) {
+    return index % kFieldsInRun / Run * Bits;
   }
 };
 

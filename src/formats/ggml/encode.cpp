@@ -18,29 +18,29 @@ using Codes = std::array<std::uint8_t, Count>;
 
 constexpr double kNoError = std::numeric_limits<double>::infinity();
 
-const TableLevels& iq4_levels() {
-  static const TableLevels levels(kIq4Levels);
-  return levels;
+constexpr TableLevels kIq4(kIq4Levels);
+
+constexpr IntegerLevels kQ4{-8, 7};
+constexpr IntegerLevels kQ5{-16, 15};
+// Never −128: ggml's x86 kernels negate codes, and that one has no opposite.
+constexpr IntegerLevels kQ8{-127, 127};
+
+template <class Levels>
+inline half_t scale_of_block(const float* values, const Levels& levels, Search search = {}) {
+  return round_scale<half_t>(fit_scale({values, 32}, levels, search));
+}
+
+inline void span_block(const float* values, float highest, half_t& scale, half_t& lowest) {
+  const Bounds bounds = bounds_of({values, 32});
+  lowest = half_t(bounds.lowest);
+  scale = round_scale<half_t>((bounds.highest - bounds.lowest) / highest);
 }
 
 // Codes are rounded last, under the scales as they are stored.
 template <class Levels>
-Codes<32> fit_block(const float* values, const Levels& levels, Search search, half_t& scale) {
-  const std::span group(values, 32);
-  scale = round_scale<half_t>(fit_scale(group, levels, search));
+inline Codes<32> codes_of_block(const float* values, const Levels& levels, Affine affine) {
   Codes<32> codes;
-  round_to_codes(group, levels, {scale}, codes.data());
-  return codes;
-}
-
-Codes<32> fit_block_with_minimum(const float* values, float highest, half_t& scale,
-                                 half_t& lowest) {
-  const std::span group(values, 32);
-  const Bounds bounds = bounds_of(group);
-  lowest = half_t(bounds.lowest);
-  scale = round_scale<half_t>(std::max(bounds.highest - lowest, 0.0F) / highest);
-  Codes<32> codes;
-  round_to_codes(group, IntegerLevels{0, highest}, {scale, -lowest}, codes.data());
+  round_to_codes({values, 32}, levels, affine, codes.data());
   return codes;
 }
 
@@ -106,7 +106,7 @@ Superblock<Group> fit_superblock_with_minimums(const float* values, float highes
   std::array<Affine, Superblock<Group>::kGroups> ideals;
   Affine largest;
   for (int i = 0; i < block.kGroups; ++i) {
-    ideals[i] = fit_affine({values + i * Group, Group}, highest, 0, search);
+    ideals[i] = fit_affine({values + i * Group, Group}, highest, search);
     largest = {std::max(largest.scale, ideals[i].scale),
                std::max(largest.minimum, ideals[i].minimum)};
   }
@@ -147,29 +147,32 @@ constexpr Search kIq4Search{8, 0.8F, 1.12F};
 
 }  // namespace
 
-void Q4_0::encode(const float* values) {
-  codes.pack(fit_block(values, IntegerLevels{-8, 7}, {}, scale).data());
-}
+void Q4_0::choose_scale(const float* values) { scale = scale_of_block(values, kQ4); }
+void Q5_0::choose_scale(const float* values) { scale = scale_of_block(values, kQ5); }
+void Q8_0::choose_scale(const float* values) { scale = scale_of_block(values, kQ8); }
+void Q4_1::choose_scale(const float* values) { span_block(values, 15, scale, lowest); }
+void Q5_1::choose_scale(const float* values) { span_block(values, 31, scale, lowest); }
+
+void Q4_0::encode(const float* values) { codes.pack(codes_of_block(values, kQ4, {scale}).data()); }
 
 void Q4_1::encode(const float* values) {
-  codes.pack(fit_block_with_minimum(values, 15, scale, lowest).data());
+  codes.pack(codes_of_block(values, IntegerLevels{0, 15}, {scale, -lowest}).data());
 }
 
 void Q5_0::encode(const float* values) {
-  const Codes<kSize> codes = fit_block(values, IntegerLevels{-16, 15}, {}, scale);
+  const Codes<kSize> codes = codes_of_block(values, kQ5, {scale});
   low.pack(codes.data());
   high.pack(codes.data(), 4);
 }
 
 void Q5_1::encode(const float* values) {
-  const Codes<kSize> codes = fit_block_with_minimum(values, 31, scale, lowest);
+  const Codes<kSize> codes = codes_of_block(values, IntegerLevels{0, 31}, {scale, -lowest});
   low.pack(codes.data());
   high.pack(codes.data(), 4);
 }
 
 void Q8_0::encode(const float* values) {
-  // Never −128: ggml's x86 kernels negate codes, and that one has no opposite.
-  const Codes<kSize> biased = fit_block(values, IntegerLevels{-127, 127}, {}, scale);
+  const Codes<kSize> biased = codes_of_block(values, kQ8, {scale});
   for (int i = 0; i < kSize; ++i) codes[i] = static_cast<std::int8_t>(biased[i] - 127);
 }
 
@@ -194,7 +197,7 @@ void Q3_K::encode(const float* values) {
 }
 
 void Q4_K::encode(const float* values) {
-  const auto block = fit_superblock_with_minimums<32>(values, 15, {5, 0.96F, 1.12F}, 63);
+  const auto block = fit_superblock_with_minimums<32>(values, 15, {8, 0.93F, 1.1F}, 63);
   scale = block.scale;
   minimum = block.minimum;
   terms.pack(block.scales.data(), block.minimums.data());
@@ -202,7 +205,7 @@ void Q4_K::encode(const float* values) {
 }
 
 void Q5_K::encode(const float* values) {
-  const auto block = fit_superblock_with_minimums<32>(values, 31, {5, 0.96F, 1.04F}, 63);
+  const auto block = fit_superblock_with_minimums<32>(values, 31, {8, 0.95F, 1.04F}, 63);
   scale = block.scale;
   minimum = block.minimum;
   terms.pack(block.scales.data(), block.minimums.data());
@@ -221,12 +224,18 @@ void Q6_K::encode(const float* values) {
   high.pack(block.codes.data(), 4);
 }
 
+void IQ4_NL::choose_scale(const float* values) {
+  // No level is zero, so values under the smallest scale are better off with none.
+  const bool vanishes = bounds_of({values, kSize}).magnitude() < 0x1p-24F;
+  scale = vanishes ? half_t(0) : scale_of_block(values, kIq4, kIq4Search);
+}
+
 void IQ4_NL::encode(const float* values) {
-  codes.pack(fit_block(values, iq4_levels(), kIq4Search, scale).data());
+  codes.pack(codes_of_block(values, kIq4, {scale}).data());
 }
 
 void IQ4_XS::encode(const float* values) {
-  const auto block = fit_superblock<32>(values, iq4_levels(), kIq4Search, {-32, 31, 1, 1});
+  const auto block = fit_superblock<32>(values, kIq4, kIq4Search, {-32, 31, 1, 1});
   scale = block.scale;
   scales_low.pack(block.scales.data());
   scales_high.pack(block.scales.data(), 4);

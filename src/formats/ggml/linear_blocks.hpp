@@ -30,6 +30,7 @@ struct Q4_0 {
     *target.scales = scale;
   }
 
+  void choose_scale(const float* values);
   void encode(const float* values);
 };
 
@@ -56,6 +57,7 @@ struct Q4_1 {
     lowest = half_t(-size);
   }
 
+  void choose_scale(const float* values);
   void encode(const float* values);
 };
 
@@ -76,6 +78,7 @@ struct Q5_0 {
     *target.scales = scale;
   }
 
+  void choose_scale(const float* values);
   void encode(const float* values);
 };
 
@@ -103,6 +106,7 @@ struct Q5_1 {
     lowest = half_t(-size);
   }
 
+  void choose_scale(const float* values);
   void encode(const float* values);
 };
 
@@ -122,6 +126,7 @@ struct Q8_0 {
     *target.scales = scale;
   }
 
+  void choose_scale(const float* values);
   void encode(const float* values);
 };
 

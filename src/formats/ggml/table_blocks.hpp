@@ -27,6 +27,7 @@ struct IQ4_NL {
     *target.scales = scale;
   }
 
+  void choose_scale(const float* values);
   void encode(const float* values);
 };
 

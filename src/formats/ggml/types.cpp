@@ -1,5 +1,8 @@
 // One codec for every block type, and the table of them.
 
+#include <algorithm>
+#include <array>
+
 #include "formats/families.hpp"
 #include "formats/ggml/grid_blocks.hpp"
 #include "formats/ggml/k_blocks.hpp"
@@ -14,23 +17,45 @@ template <class Block>
 concept Writable = requires(Block block, const float* values) { block.encode(values); };
 
 template <class Block>
-void lower_blocks(std::span<const std::byte> bytes, std::int64_t count, LoweredRow& target) {
+void lower_blocks(std::span<const std::byte> bytes, std::size_t count, LoweredRow& target) {
   constexpr int kGroups = Block::kSize / Block::kEncoding.group;
   constexpr int kSuperblocks = Block::kSize / kSuperblock;
-  // The pointers and the block are local copies, which the stores of codes cannot alias.
   LoweredBlock next{target.codes.data(), target.scales.data(), target.offsets.data(),
                     target.super_scales.data(), target.super_minimums.data()};
-  for (std::int64_t index = 0; index < count; ++index) {
-    const auto block = load_at<Block>(bytes, index);
-    if constexpr (requires { Block::kCodebook; }) {
-      block.lower(next, Block::kCodebook.data());
-    } else {
-      block.lower(next);
+  // Copies are aligned, and the stores of codes cannot alias them. Small blocks are copied a batch
+  // ahead, since a load that straddles two recent stores stalls.
+  std::array<Block, kSuperblocks == 1 ? 1 : 32> batch;
+  for (std::size_t first = 0; first < count; first += batch.size()) {
+    const std::span blocks(batch.data(), std::min(batch.size(), count - first));
+    std::memcpy(blocks.data(), &bytes[first * sizeof(Block)], blocks.size_bytes());
+    for (const Block& block : blocks) {
+      if constexpr (requires { Block::kCodebook; }) {
+        block.lower(next, Block::kCodebook.data());
+      } else {
+        block.lower(next);
+      }
+      next = {next.codes + Block::kSize, next.scales + kGroups, next.offsets + kGroups,
+              next.super_scale + kSuperblocks, next.super_minimum + kSuperblocks};
     }
-    next = {next.codes + Block::kSize, next.scales + kGroups, next.offsets + kGroups,
-            next.super_scale + kSuperblocks, next.super_minimum + kSuperblocks};
   }
   if constexpr (Block::kEncoding.has_factors) target.factor = Block::kFactor;
+}
+
+// From a small block's values to its scale, and on to its codes, is one long chain of dependent
+// steps. Taking each half for a batch of blocks lets the processor overlap the chains.
+template <class Block>
+void encode_blocks(std::span<const float> values, std::span<std::byte> bytes) {
+  std::array<Block, 16> batch;
+  const std::size_t total = values.size() / Block::kSize;
+  for (std::size_t first = 0; first < total; first += batch.size()) {
+    const std::size_t count = std::min(batch.size(), total - first);
+    const float* source = &values[first * Block::kSize];
+    if constexpr (requires { batch[0].choose_scale(source); }) {
+      for (std::size_t i = 0; i < count; ++i) batch[i].choose_scale(source + i * Block::kSize);
+    }
+    for (std::size_t i = 0; i < count; ++i) batch[i].encode(source + i * Block::kSize);
+    std::memcpy(&bytes[first * sizeof(Block)], batch.data(), count * sizeof(Block));
+  }
 }
 
 template <class Block>
@@ -78,11 +103,7 @@ class BlockCodec final : public Codec {
   void encode(const Band& band, const PackedMatrix& matrix) const override {
     if constexpr (Writable<Block>) {
       const std::int64_t first = band.first_row * (matrix.columns / Block::kSize);
-      for (std::size_t index = 0; index < band.values.size() / Block::kSize; ++index) {
-        Block block;
-        block.encode(&band.values[index * Block::kSize]);
-        store_at(matrix.parts.front(), first + index, block);
-      }
+      encode_blocks<Block>(band.values, matrix.parts.front().subspan(first * sizeof(Block)));
     }
   }
 };
