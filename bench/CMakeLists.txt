@@ -11,3 +11,12 @@ if(SUBTILE_OPENCL)
 endif()
 add_executable(bench_quantize quantize.cpp)
 target_link_libraries(bench_quantize PRIVATE subtile::subtile ${CMAKE_DL_LIBS})
+
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  add_executable(bench_cpu_peers cpu/compare.cpp cpu/peers.cpp)
+  target_link_libraries(bench_cpu_peers PRIVATE subtile::subtile ${CMAKE_DL_LIBS})
+  target_compile_options(bench_cpu_peers PRIVATE -O0)  # All that it times is in libraries.
+endif()
+
+add_executable(bench_cpu_runtime cpu/runtime.cpp)
+target_link_libraries(bench_cpu_runtime PRIVATE subtile_internal)
