@@ -86,6 +86,13 @@ struct Routines {
   void (*multiply)(const Recipe& recipe, const Work& work);
 };
 
+/// A way to read a range of memory: as several streams side by side, each of whole cache lines.
+struct ReadPattern {
+  int streams;
+  /// Zero leaves prefetching to the hardware.
+  int prefetch_bytes;
+};
+
 /// One arithmetic on one instruction set. Its name is that of its plan.
 struct Kernel {
   const char* name;
@@ -101,9 +108,8 @@ struct Kernel {
   /// Writes a chunk's weights as `[columns][kPanelRows]`. Only `kF32` kernels have it.
   void (*decode)(const Recipe& recipe, const Chunk& chunk, std::byte* scratch, float* weights);
 
-  /// Loops that find the machine's limits. `read` takes a multiple of `kLineBytes`, and `spin`
-  /// returns how many multiply-adds it did.
-  void (*read)(const std::byte* memory, std::int64_t bytes);
+  /// Loops that find the machine's limits. `spin` returns how many multiply-adds it did.
+  void (*read)(const std::byte* memory, std::int64_t bytes, ReadPattern pattern);
   std::int64_t (*spin)(int rounds);
 };
 

@@ -1,6 +1,7 @@
 #include "cpu/peak.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -13,25 +14,30 @@ namespace subtile::cpu {
 namespace {
 
 /// The best of these counts: a limit is what the machine does when nothing else disturbs it.
-constexpr int kTrials = 5;
+constexpr int kTrials = 3;
 
 double read_rate(const Kernel& kernel) {
-  constexpr std::int64_t kPieceBytes = 1 << 20;
+  // Which of these keeps the most misses in flight differs between processors.
+  constexpr std::array kPatterns = {ReadPattern{1, 4096}, ReadPattern{4, 2048}, ReadPattern{8, 0}};
+  // Not a power of two, or all streams would fall in one set of the cache.
+  constexpr std::int64_t kPieceBytes = 1061 << 10;
   constexpr std::int64_t kLeastBytes = 256 << 20;
   constexpr std::int64_t kMostBytes = 1 << 30;
   const auto pieces = std::clamp(8 * last_cache_bytes(), kLeastBytes, kMostBytes) / kPieceBytes;
-  const Region memory = allocate_memory(pieces * kPieceBytes);
+  const Region memory = allocate_memory((pieces + 1) * kPieceBytes);  // Prefetches run past the end.
   // Pages that were never written would all be the system's one page of zeros.
   parallel_for(pieces, threads(), [&](std::int64_t piece, int) {
     std::memset(memory.address() + piece * kPieceBytes, 1, kPieceBytes);
   });
-  const auto read = [&](std::int64_t piece, int) {
-    kernel.read(memory.address() + piece * kPieceBytes, kPieceBytes);
-  };
   double best = 0;
   for (int trial = 0; trial < kTrials; ++trial) {
-    best =
-        std::max(best, memory.bytes / seconds_of([&] { parallel_for(pieces, threads(), read); }));
+    for (const ReadPattern pattern : kPatterns) {
+      const auto read = [&](std::int64_t piece, int) {
+        kernel.read(memory.address() + piece * kPieceBytes, kPieceBytes, pattern);
+      };
+      const double seconds = seconds_of([&] { parallel_for(pieces, threads(), read); });
+      best = std::max(best, pieces * kPieceBytes / seconds);
+    }
   }
   return best;
 }

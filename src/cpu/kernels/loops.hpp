@@ -46,6 +46,11 @@ class RowTiles {
   int taller_;
 };
 
+SUBTILE_CPU_INLINE void prefetch(const std::byte* line) {
+  constexpr int kToSecondLevel = 2;
+  __builtin_prefetch(line, 0, kToSecondLevel);
+}
+
 /// Spreads the prefetches for `Work::upcoming` over a call. In one burst they would fill the core's
 /// queue of misses, and memory and arithmetic would take turns.
 class Prefetcher {
@@ -59,26 +64,26 @@ class Prefetcher {
   SUBTILE_CPU_INLINE void advance() {
     const std::byte* line = next_;
     for (int count = 0; count < lines_ && line < end_; ++count, line += kCacheLine) {
-      __builtin_prefetch(line, 0, kToSecondLevel);
+      prefetch(line);
     }
     next_ = line;
   }
 
  private:
-  static constexpr int kToSecondLevel = 2;
-
   const std::byte* next_;
   const std::byte* end_;
   int lines_;
 };
 
 /// `Kernel::read`.
-inline void read_memory(const std::byte* memory, std::int64_t bytes) {
-  constexpr int kAhead = 4096;
+inline void read_memory(const std::byte* memory, std::int64_t bytes, ReadPattern pattern) {
+  const std::int64_t stream_bytes = bytes / pattern.streams;
   Words seen{};
-  for (std::int64_t line = 0; line < bytes; line += kCacheLine) {
-    if (line + kAhead < bytes) __builtin_prefetch(memory + line + kAhead, 0, 2);
-    seen ^= load<Words>(memory + line);
+  for (std::int64_t offset = 0; offset < stream_bytes; offset += kCacheLine) {
+    for (std::int64_t line = offset; line < bytes; line += stream_bytes) {
+      if (pattern.prefetch_bytes > 0) prefetch(memory + line + pattern.prefetch_bytes);
+      seen ^= load<Words>(memory + line);
+    }
   }
   [[maybe_unused]] const volatile Words kept = seen;
 }
