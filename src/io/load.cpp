@@ -210,7 +210,9 @@ Kind kind_of_file(const std::string& path) {
   if (start.starts_with("PK\x03\x04")) {
     fail("it is a zip archive, as .npz and PyTorch files are; save it as safetensors or npy");
   }
-  if (name.ends_with(".safetensors")) return Kind::kSafetensors;
+  if (name.ends_with(".safetensors") && (start.size() <= 8 || contains(start.substr(8), "{"))) {
+    return Kind::kSafetensors;
+  }
   fail("it is not a GGUF, safetensors or npy file: it starts with {}", quote(start));
 }
 

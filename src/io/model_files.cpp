@@ -70,7 +70,9 @@ ShardIndex::ShardIndex(Region text)
       weight_map_(Json::parse(text_of(text_))["weight_map"]) {
   std::set<std::string> files;
   std::string_view previous;
+  std::int64_t count = 0;
   weight_map_.for_each_member([&](const std::string& tensor, Json file) {
+    check_limit(++count, kMostTensorsInModel, "tensors or more");
     if (std::exchange(previous, file.text()) == file.text()) return;
     check_limit(file.text().size(), kMostNameBytes, "bytes in one name");
     if (!file.is_string() || !stays_in_folder(file.string())) {

@@ -14,14 +14,19 @@ constexpr std::int64_t kMostGroupSizes = 64;
 
 using Keys = std::initializer_list<std::string_view>;
 
-// Reads an object whose settings have had several names over the years.
+// An object whose settings have had several names over the years, read once, in any letter case.
 class Settings {
  public:
-  explicit Settings(Json object) : object_(object) {}
+  explicit Settings(Json object) {
+    object.for_each_member([&](const std::string& key, Json value) {
+      if (!value.is_null()) members_[lower_case(key)] = value;
+      check_limit(members_.size(), kMostMetadataKeys, "keys or more in one object");
+    });
+  }
 
   Json value(Keys keys) const {
     for (const std::string_view key : keys) {
-      if (const Json found = object_[key]; !found.is_null()) return found;
+      if (const auto found = members_.find(key); found != members_.end()) return found->second;
     }
     return {};
   }
@@ -50,7 +55,7 @@ class Settings {
   }
 
  private:
-  Json object_;
+  std::map<std::string, Json, std::less<>> members_;
 };
 
 void add_scale_shape(QuantizationConfig& config, const Settings& settings) {
@@ -93,7 +98,10 @@ void QuantizationConfig::add(Json object) {
   if (object.is_null()) return;
   if (!object.is_object()) fail("its quantisation settings are not a JSON object");
   is_present = true;
-  const Settings settings(object);
+  Settings settings(object);
+  // Where hf_quant_config.json keeps them.
+  const Json inner = settings.value({"quantization"});
+  if (inner.is_object() && settings.value({"quant_method"}).is_null()) settings = Settings(inner);
   const auto fill = [&](std::string& field, Keys keys) {
     if (field.empty()) field = settings.word(keys);
   };
@@ -110,12 +118,12 @@ void QuantizationConfig::add(Json object) {
   if (bits == 0) bits = settings.value({"bits", "w_bit", "wbits"}).integer().value_or(0);
   has_act_order |= settings.flag({"desc_act"}) && !settings.flag({"static_groups"});
   add_scale_shape(*this, settings);
-  object["dynamic"].for_each_member(
-      [&](const std::string&, Json layers) { add_scale_shape(*this, Settings(layers)); });
-  object["config_groups"].for_each_member(
-      [&](const std::string&, Json group) { add_config_group(*this, group); });
-  // Where hf_quant_config.json keeps its settings.
-  if (const Json inner = object["quantization"]; inner.is_object()) add(inner);
+  settings.value({"dynamic"}).for_each_member([&](const std::string&, Json layers) {
+    add_scale_shape(*this, Settings(layers));
+  });
+  settings.value({"config_groups"}).for_each_member([&](const std::string&, Json group) {
+    add_config_group(*this, group);
+  });
 }
 
 }  // namespace subtile::io

@@ -50,7 +50,7 @@ Fp8Layout fp8_tiles(const Extents& shape, const StoredArray& scales,
   };
   if (scales.size() == 1) return {.group = kWholeTensor};
   if (scales.shape == stack || scales.shape == tiles_of(rows, shape.back())) {
-    return {.group = kWholeRow, .group_rows = rows};
+    return {.group = shape.back(), .group_rows = rows};
   }
   // A stack is read as one matrix, so no tile may lie across two of its members.
   if (!config.block.empty() && scales.shape == tiles_of(config.block[0], config.block[1]) &&

@@ -1,0 +1,138 @@
+#include "io/fuzz/targets.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include <subtile/error.hpp>
+
+#include "io/gguf.hpp"
+#include "io/input_file.hpp"
+#include "io/layers/assemble.hpp"
+#include "io/limits.hpp"
+#include "io/model_files.hpp"
+#include "io/npy.hpp"
+#include "runtime/tensor.hpp"
+
+namespace subtile::io {
+namespace {
+
+std::int64_t decoded = 0;
+
+void require(bool promise, const char* what) {
+  if (!promise) throw std::logic_error(what);
+}
+
+void allowing_refusal(FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    require(printable(error.what()) == error.what(), "a message holds control codes");
+  }
+}
+
+void require_ascii_json(const std::string& text) {
+  require(std::ranges::all_of(text, [](char letter) { return letter >= ' ' && letter <= '~'; }),
+          "JSON that we wrote is not ASCII");
+  try {
+    Json::parse(text);
+  } catch (const Error&) {
+    require(false, "JSON that we wrote is not JSON");
+  }
+}
+
+// A block of its own with no slack, so that the sanitizer sees any read past either end.
+Region exact_copy(std::string_view bytes) {
+  const auto owner = std::make_shared<std::vector<char>>(bytes.begin(), bytes.end());
+  return {owner, owner->data(), 0, std::ssize(bytes)};
+}
+
+// Reads the first and last rows in both ways, which touches both ends of each part.
+void use(const Tensor& stored) {
+  if (stored.size() == 0) return;
+  TensorState state = stored.state();
+  for (Region& part : state.parts) part = exact_copy(text_of(part));
+  const Tensor tensor = make_tensor(std::move(state));
+  const PackedMatrix matrix = packed_matrix(tensor);
+  const Codec& codec = tensor.format().codec();
+  allowing_refusal([&] {
+    std::vector<float> values(matrix.columns);
+    for (const std::int64_t row : {std::int64_t{0}, matrix.rows - 1})
+      codec.decode_row(matrix, row, values);
+    ++decoded;
+  });
+  allowing_refusal([&] {
+    const std::unique_ptr<Lowering> lowering = codec.lower(matrix);
+    LoweredRow lowered(lowering->matrix().encoding, lowering->matrix().columns);
+    for (const std::int64_t row : {std::int64_t{0}, matrix.rows - 1})
+      lowering->lower_row(row, lowered);
+  });
+}
+
+void use(const Entry& entry) {
+  require(entry.tensor.has_value() == entry.info.problem.empty(),
+          "a tensor and its problem disagree");
+  require(printable(entry.info.problem) == entry.info.problem, "a problem holds control codes");
+  require_ascii_json(json_string(entry.info.name));
+  if (entry.tensor) use(*entry.tensor);
+}
+
+void try_gguf(std::string_view input) {
+  const Region bytes = exact_copy(input);
+  const GgufFile file = read_gguf(bytes);
+  for (const GgufKey& key : file.keys) require_ascii_json(key.json());
+  for (const StoredArray& array : file.arrays) use(make_entry(array));
+  file.integer("split.count");
+}
+
+std::string_view take_field(std::string_view& input) {
+  const std::string_view field = input.substr(0, input.find('\0'));
+  input.remove_prefix(std::min(field.size() + 1, input.size()));
+  return field;
+}
+
+void try_safetensors(std::string_view input) {
+  const std::string_view config_bytes = take_field(input);
+  const std::string_view index_bytes = take_field(input);
+  QuantizationConfig config;
+  allowing_refusal([&] {
+    const Region text = json_text(exact_copy(config_bytes), kMostConfigBytes);
+    const Json json = Json::parse(text_of(text));
+    require_ascii_json(json.portable_text());
+    config.add(quantization_section(json));
+  });
+
+  SafetensorsFile file = read_safetensors(exact_copy(input));
+  if (!index_bytes.empty()) {
+    const ShardIndex index(exact_copy(index_bytes));
+    for (const std::string& name : index.files()) {
+      require(!name.starts_with('/') && !name.starts_with("../"), "an index leaves its folder");
+      if (const auto numbered = NumberedPath::parse(name)) numbered->part(numbered->count);
+    }
+    file.arrays = index.join(std::vector(index.files().size(), file.arrays));
+  }
+  for (const Entry& entry : assemble(file, config)) use(entry);
+}
+
+void try_npy(std::string_view input) { use(read_npy(exact_copy(input))); }
+
+int run(void (*parse)(std::string_view), const std::uint8_t* data, std::size_t size) {
+  allowing_refusal([&] { parse({reinterpret_cast<const char*>(data), size}); });
+  return 0;
+}
+
+}  // namespace
+}  // namespace subtile::io
+
+int fuzz_gguf(const std::uint8_t* data, std::size_t size) {
+  return subtile::io::run(subtile::io::try_gguf, data, size);
+}
+
+int fuzz_npy(const std::uint8_t* data, std::size_t size) {
+  return subtile::io::run(subtile::io::try_npy, data, size);
+}
+
+int fuzz_safetensors(const std::uint8_t* data, std::size_t size) {
+  return subtile::io::run(subtile::io::try_safetensors, data, size);
+}
+
+std::int64_t decoded_tensors() { return subtile::io::decoded; }
