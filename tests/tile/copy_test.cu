@@ -171,6 +171,31 @@ TEST_F(Gpu, MaskedCopiesFillWithZeros) {
   expect_masked_copies<size_t, 3>();
 }
 
+// `AnyGroup` has a run-time size, and groups of a constant size take another loop.
+__global__ void copy_by_constant_group(const uint8_t* source, uint8_t* seen, int bytes, int valid) {
+  __shared__ alignas(16) uint8_t window[kWindow];
+  for (int i = threadIdx.x; i < kWindow; i += 32) window[i] = kUntouched;
+  __syncwarp();
+  Pipeline pipeline;
+  memcpy_async_masked(ThisWarp{}, window, source, aligned_size_t<16>(bytes), valid, pipeline);
+  pipeline.commit();
+  pipeline.wait();
+  __syncwarp();
+  for (int i = threadIdx.x; i < kWindow; i += 32) seen[i] = window[i];
+}
+
+TEST_F(Gpu, ConstantGroupCoversWholeAndPartialRounds) {
+  for (int bytes : {16, 496, 512, 528, 1600}) {
+    auto expected = scrambled<uint8_t>(bytes - 5, 1, 200);
+    const DeviceVector source(expected);
+    const DeviceVector<uint8_t> seen(kWindow, 0);
+    copy_by_constant_group<<<1, 32>>>(source.data(), seen.data(), bytes, bytes - 5);
+    expected.resize(bytes, 0);
+    expected.resize(kWindow, kUntouched);
+    EXPECT_EQ(seen.read(), expected) << bytes << " bytes";
+  }
+}
+
 __global__ void copy_odd_lanes(const uint4* source, uint4* seen) {
   __shared__ uint4 staged[32];
   const int lane = threadIdx.x;

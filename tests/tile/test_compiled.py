@@ -68,10 +68,19 @@ COPIES = {
         {},
         {BULK: 1},
     ),
-    "masked_by_count": (masked("aligned_size_t<16>{16}", "left"), {CG16 + " masked": 1}),
-    "masked_by_bool": (masked("aligned_size_t<4>{4}", "left > 0"), {CA4 + " masked": 1}),
+    "masked_16": (masked("aligned_size_t<16>{16}", "left > 0"), {CG16 + " masked": 1}),
+    "masked_4": (masked("aligned_size_t<4>{4}", "left > 0"), {CA4 + " masked": 1}),
 }
-PLAIN_SIZE = copy("size_t(left)")
+
+# Copies that choose at run time: the call, and the kinds of instruction that it chooses among.
+BYTEWISE = {"ld.global 8", "st.shared 8"}
+BRANCHING_COPIES = {
+    "plain_size": (
+        copy("size_t(left)"),
+        {CG16, CA8, CA4, "ld.global 16", "st.shared 16", *BYTEWISE},
+    ),
+    "masked_by_count": (masked("aligned_size_t<16>{16}", "left"), {CG16 + " masked", *BYTEWISE}),
+}
 
 WGMMA = "wgmma(Accumulator<float, {}>() = {{}}, FragmentA<{}>{{}}, TileDescriptor<half_t, {}>(to))"
 
@@ -141,7 +150,7 @@ def memory_instructions(ptx):
 @pytest.fixture(scope="module", params=["80", "90a"])
 def compiled(request, tmp_path_factory):
     """The architecture, and each kernel's PTX by name."""
-    bodies = {name: case[0] for name, case in COPIES.items()} | {"plain_size": PLAIN_SIZE}
+    bodies = {name: case[0] for name, case in (COPIES | BRANCHING_COPIES).items()}
     result = compile_kernels(tmp_path_factory.mktemp("copies"), bodies, request.param)
     assert result.returncode == 0, result.stderr
     entries = result.stdout.split(".entry ")[1:]
@@ -156,12 +165,10 @@ def test_shape_picks_exactly_its_instructions(compiled, name):
     assert not re.search(r"\bbra\b", kernels[name])
 
 
-def test_plain_size_has_a_route_for_every_width(compiled):
+@pytest.mark.parametrize("name", BRANCHING_COPIES)
+def test_run_time_choice_has_each_route(compiled, name):
     _, kernels = compiled
-    assert set(memory_instructions(kernels["plain_size"])) == {
-        *(CG16, CA8, CA4),
-        *("ld.global 16", "st.shared 16", "ld.global 8", "st.shared 8"),
-    }
+    assert set(memory_instructions(kernels[name])) == BRANCHING_COPIES[name][1]
 
 
 @pytest.fixture(scope="module")

@@ -7,19 +7,24 @@
 #include <type_traits>
 
 #include "subtile/ptx/cp_async.cuh"
+#include "subtile/tile/group.cuh"
 
 namespace subtile::detail {
 
 /// Calls `copy(offset)` for the calling thread's share of the `Width`-byte pieces of `bytes`.
-/// Neighbouring threads get neighbouring pieces. Whole rounds do not test the rank, so constant
-/// sizes unroll into bare instructions.
+/// Neighbouring threads get neighbouring pieces.
 template <int Width, typename Group, typename Size, typename Copy>
 __device__ __forceinline__ void for_each_piece(const Group& group, Size bytes, Copy copy) {
   const Size mine = static_cast<Size>(group.thread_rank()) * Width;
   const Size round = static_cast<Size>(group.size()) * Width;
-  Size done = 0;
-  for (; done + round <= bytes; done += round) copy(done + mine);
-  if (done < bytes && done + mine < bytes) copy(done + mine);
+  if constexpr (kHasConstantSize<Group>) {
+    // Whole rounds do not test the rank, so a constant `bytes` unrolls into bare instructions.
+    Size done = 0;
+    for (; done + round <= bytes; done += round) copy(done + mine);
+    if (done < bytes && done + mine < bytes) copy(done + mine);
+  } else {
+    for (Size offset = mine; offset < bytes; offset += round) copy(offset);
+  }
 }
 
 template <int Width>
@@ -29,14 +34,28 @@ using Piece = std::conditional_t<
                        std::conditional_t<Width == 4, uint32_t,
                                           std::conditional_t<Width == 2, uint16_t, uint8_t>>>>;
 
-/// Ordinary loads and stores, between any two memory spaces.
+/// Ordinary loads and stores, between any two memory spaces. A store waits for its load, so a few
+/// loads go out before the first store.
 template <int Width, typename Group, typename Size>
 __device__ __forceinline__ void copy_plain(const Group& group, char* to, const char* from,
                                            Size bytes) {
-  for_each_piece<Width>(group, bytes, [&](Size offset) {
-    *reinterpret_cast<Piece<Width>*>(to + offset) =
-        *reinterpret_cast<const Piece<Width>*>(from + offset);
-  });
+  constexpr int kBatch = 4;
+  const Size round = static_cast<Size>(group.size()) * Width;
+#pragma unroll 1
+  for (Size first = static_cast<Size>(group.thread_rank()) * Width; first < bytes;
+       first += kBatch * round) {
+    Piece<Width> pieces[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const Size offset = first + i * round;
+      if (offset < bytes) pieces[i] = *reinterpret_cast<const Piece<Width>*>(from + offset);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const Size offset = first + i * round;
+      if (offset < bytes) *reinterpret_cast<Piece<Width>*>(to + offset) = pieces[i];
+    }
+  }
 }
 
 /// Whether the hardware can copy in the background. It folds to a constant when the compiler sees
@@ -84,17 +103,40 @@ __device__ __forceinline__ void copy_unaligned(const Group& group, char* to, con
   }
 }
 
-/// How many of the `size` bytes at `offset` the mask leaves to be read.
-template <typename Size, typename Mask>
-__device__ __forceinline__ Size valid_bytes(Mask mask, Size offset, Size size) {
+/// How many of `bytes` a mask leaves to be read.
+template <typename Mask>
+__device__ __forceinline__ size_t valid_bytes(Mask mask, size_t bytes) {
   if constexpr (std::is_same_v<Mask, bool>) {
-    return mask ? size : 0;
+    return mask ? bytes : 0;
   } else {
-    using Count = std::common_type_t<std::make_unsigned_t<Mask>, Size>;
-    const Count end = mask > 0 ? static_cast<Count>(mask) : 0;
-    const Count left = end > offset ? end - offset : 0;
-    return left < size ? static_cast<Size>(left) : size;
+    const size_t left = mask > 0 ? static_cast<size_t>(mask) : 0;
+    return left < bytes ? left : bytes;
   }
+}
+
+/// Bytes `first` to `last` of a masked copy, one by one.
+template <typename Group, typename Size>
+__device__ __forceinline__ void copy_masked_bytes(const Group& group, char* to, const char* from,
+                                                  Size first, Size last, Size valid) {
+#pragma unroll 1
+  for (Size at = first + group.thread_rank(); at < last; at += group.size()) {
+    to[at] = at < valid ? from[at] : 0;
+  }
+}
+
+/// A masked copy from global to shared memory. `cp.async` could read part of a piece, but
+/// compute-sanitizer reports that as a read of all of it, so the piece that a count cuts goes by
+/// bytes.
+template <uint32_t Width, typename Group, typename Mask>
+__device__ __forceinline__ void copy_masked_pieces(const Group& group, char* to, const char* from,
+                                                   uint32_t bytes, Mask mask) {
+  const auto valid = static_cast<uint32_t>(valid_bytes(mask, bytes));
+  const bool cuts = !std::is_same_v<Mask, bool> && valid % Width != 0;
+  const uint32_t whole = valid - valid % Width;
+  for_each_piece<Width>(group, bytes, [&](uint32_t at) {
+    if (!cuts || at != whole) ptx::cp_async<Width>(to + at, from + at, at < valid ? Width : 0);
+  });
+  if (cuts) copy_masked_bytes(group, to, from, whole, whole + Width, valid);
 }
 
 }  // namespace subtile::detail

@@ -51,5 +51,10 @@ inline constexpr bool kIsGroup<T, std::void_t<decltype(std::declval<const T&>().
                                               decltype(std::declval<const T&>().thread_rank())>> =
     true;
 
+template <typename Group, typename = void>
+inline constexpr bool kHasConstantSize = false;
+template <typename Group>
+inline constexpr bool kHasConstantSize<Group, std::enable_if_t<(Group::size() > 0)>> = true;
+
 }  // namespace detail
 }  // namespace subtile

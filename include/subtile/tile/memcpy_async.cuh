@@ -128,7 +128,7 @@ __device__ __forceinline__ void memcpy_async(void* destination, const void* sour
 
 /// Writes all `shape` bytes like `memcpy_async`, but reads only as many as `mask` says and fills
 /// the rest with zeros. `mask` is the number of bytes left in the source, of any sign and
-/// alignment, or a `bool` for all or nothing. It is never a bulk copy.
+/// alignment, or a `bool` for all or nothing. Only a count needs a branch. It is never a bulk copy.
 template <typename Group, typename Size, typename Mask, typename Completion>
 __device__ __forceinline__ void memcpy_async_masked(const Group& group, void* destination,
                                                     const void* source, Size shape, Mask mask,
@@ -142,17 +142,14 @@ __device__ __forceinline__ void memcpy_async_masked(const Group& group, void* de
   const size_t bytes = shape;
   Traits::check(to, from, bytes);
 
+  const size_t valid = detail::valid_bytes(mask, bytes);
   if constexpr (kWidth == 0) {
-    const size_t valid = detail::valid_bytes(mask, size_t{0}, bytes);
     detail::copy_unaligned(group, to, from, valid);
-    detail::for_each_piece<1>(group, bytes - valid, [&](size_t at) { to[valid + at] = 0; });
+    detail::copy_masked_bytes(group, to, from, valid, bytes, valid);
   } else if (kWidth < 4 || !detail::is_global_to_shared(to, from)) {
-    const size_t valid = detail::valid_bytes(mask, size_t{0}, bytes);
-    detail::for_each_piece<1>(group, bytes, [&](size_t at) { to[at] = at < valid ? from[at] : 0; });
+    detail::copy_masked_bytes(group, to, from, size_t{0}, bytes, valid);
   } else if constexpr (kWidth >= 4) {
-    detail::for_each_piece<kWidth>(group, static_cast<uint32_t>(bytes), [&](uint32_t at) {
-      ptx::cp_async<kWidth>(to + at, from + at, detail::valid_bytes(mask, at, kWidth));
-    });
+    detail::copy_masked_pieces<kWidth>(group, to, from, bytes, mask);
   }
   Traits::complete_on(completion);
 }
