@@ -20,3 +20,10 @@ endif()
 
 add_executable(bench_cpu_runtime cpu/runtime.cpp)
 target_link_libraries(bench_cpu_runtime PRIVATE subtile_internal)
+
+find_library(SUBTILE_OPENCL_LIBRARY OpenCL)
+if(SUBTILE_OPENCL AND SUBTILE_OPENCL_LIBRARY)
+  add_executable(bench_cl_overhead cl_overhead.cpp)
+  target_include_directories(bench_cl_overhead SYSTEM PRIVATE ${SUBTILE_OPENCL_INCLUDE_DIR})
+  target_link_libraries(bench_cl_overhead PRIVATE subtile::core ${SUBTILE_OPENCL_LIBRARY})
+endif()

@@ -11,6 +11,7 @@
 
 #include "subtile/cl/command_queue.hpp"
 
+// NOLINTBEGIN(performance-unnecessary-value-param): iterators go by value, so that arrays decay
 SUBTILE_CL_BEGIN_NAMESPACE
 namespace detail {
 
@@ -142,3 +143,4 @@ Buffer::Buffer(Iterator first, Iterator last, bool read_only, bool use_host_poin
 }
 
 SUBTILE_CL_END_NAMESPACE
+// NOLINTEND(performance-unnecessary-value-param)

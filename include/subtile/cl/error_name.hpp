@@ -6,7 +6,9 @@ namespace subtile {
 namespace cl {
 
 /// The name of a status code, such as "CL_INVALID_KERNEL_ARGS", or "unknown OpenCL error".
-inline const char* errorName(cl_int code) noexcept {
+/// A template, so that it yields to an old program's own function of this name.
+template <typename = void>
+const char* errorName(cl_int code) noexcept {
   // Numbers, because a driver may return a code that the targeted version of the headers lacks.
   switch (code) {
     case 0: return "CL_SUCCESS";

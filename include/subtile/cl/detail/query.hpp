@@ -15,6 +15,7 @@ namespace detail {
 template <typename T, typename = void>
 struct Unwrap : std::false_type {
   using Raw = T;
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): used while the argument lives
   static const Raw& raw(const T& value) { return value; }
   static cl_int wrap(const Raw& from, T* to) {
     *to = from;
@@ -83,9 +84,10 @@ cl_int read_info(VECTOR_CLASS<T>* values, Function function, Subject... subject)
 }
 
 /// CL_PROGRAM_BINARIES, where the driver fills arrays that the caller has made.
-template <typename Function, typename... Subject>
-cl_int read_info(VECTOR_CLASS<char*>* arrays, Function function, Subject... subject) {
-  return function(subject..., count_of(arrays) * sizeof(char*),
+template <typename Byte, typename Function, typename... Subject>
+typename std::enable_if<std::is_integral<Byte>::value, cl_int>::type read_info(
+    VECTOR_CLASS<Byte*>* arrays, Function function, Subject... subject) {
+  return function(subject..., count_of(arrays) * sizeof(Byte*),
                   static_cast<void*>(array_of(arrays)), nullptr);
 }
 

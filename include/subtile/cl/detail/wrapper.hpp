@@ -33,7 +33,8 @@ class Wrapper : public Owner<Handle> {
 };
 
 // The members that every wrapper has: the null default, and adoption of a raw handle.
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names of classes
+// Its arguments are names of classes, and each assignment returns its own class.
+// NOLINTBEGIN(bugprone-macro-parentheses,bugprone-derived-method-shadowing-base-method)
 #define SUBTILE_CL_CONSTRUCTORS(Class, Base)                         \
   Class() noexcept {}                                                \
   SUBTILE_CL_EXPLICIT Class(const cl_type& handle) : Base(handle) {} \
@@ -41,7 +42,7 @@ class Wrapper : public Owner<Handle> {
     adopt(handle);                                                   \
     return *this;                                                    \
   }
-// NOLINTEND(bugprone-macro-parentheses)
+// NOLINTEND(bugprone-macro-parentheses,bugprone-derived-method-shadowing-base-method)
 
 /// A vector of wrappers as an array of handles, without copying. Null if there are none.
 template <typename Object>
