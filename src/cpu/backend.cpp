@@ -1,5 +1,6 @@
 #include "cpu/backend.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -37,7 +38,17 @@ class CpuWeights final : public Prepared {
   }
 
   std::int64_t workspace_bytes(const Problem& problem) const override {
-    return Product(weights_, kernel_for(problem), problem).workspace_bytes();
+    const auto bytes_for = [&](const Kernel* kernel) {
+      return Product(weights_, *kernel, problem).workspace_bytes();
+    };
+    if (!problem.plan.empty()) return bytes_for(&kernel_for(problem));
+    // Fewer rows may take another kernel, and a workspace for the largest batch must serve them
+    // too.
+    std::int64_t most = 0;
+    for (const Kernel* kernel : Plans(candidates(), weights_.traits, problem)) {
+      most = std::max(most, bytes_for(kernel));
+    }
+    return most;
   }
 
   void multiply(const Problem& problem, const Operands& operands) const override {

@@ -55,6 +55,8 @@ struct Recipe {
   int subtrahend = 0;
   int bias = 0;
   int rest = 0;
+  /// Whether `scale · byte − scale · zero`, in one fused operation, rounds as the formula does.
+  bool can_fold_zeros = false;
   std::uint8_t table[16] = {};
   float real_table[16] = {};
 };
@@ -63,6 +65,12 @@ struct Recipe {
 inline constexpr int kKernelScratchBytes = 48 << 10;
 /// Records and totals have room for a multiple of this many rows, the height of an AMX tile.
 inline constexpr int kRowMultiple = 16;
+
+/// Memory that a later call needs, for a kernel to prefetch a little at a time.
+struct Upcoming {
+  const std::byte* start;
+  int bytes;
+};
 
 /// One chunk of weights times some rows of x.
 struct Work {
@@ -73,9 +81,9 @@ struct Work {
   /// `[rows][kPanelRows]`, to add to.
   float* totals;
   std::byte* scratch;
-  /// Weights that a later call needs. The kernel prefetches them a little at a time.
-  const std::byte* upcoming;
-  int upcoming_bytes;
+  Upcoming next_weights;
+  /// Only a matrix unit takes records faster than the hardware fetches them by itself.
+  Upcoming next_records;
 };
 
 /// A kernel's code for one recipe.
@@ -93,12 +101,21 @@ struct ReadPattern {
   int prefetch_bytes;
 };
 
+/// What decides the shape of a kernel's tasks. The unit of time is one row of x times one panel.
+struct TaskCosts {
+  /// The most rows that should share one decoding of a chunk. More would leave the L2 cache.
+  int most_rows;
+  /// Decoding one panel.
+  float decoding;
+  /// Fetching one row of x from beyond the L2 cache.
+  float fetching;
+};
+
 /// One arithmetic on one instruction set. Its name is that of its plan.
 struct Kernel {
   const char* name;
   Arithmetic arithmetic;
-  /// The most rows of x that should share one decoding of a chunk. More would leave the L2 cache.
-  int block_rows;
+  TaskCosts costs;
   DotLimits limits;
   Routines (*select)(const Recipe& recipe);
 

@@ -24,7 +24,8 @@ double read_rate(const Kernel& kernel) {
   constexpr std::int64_t kLeastBytes = 256 << 20;
   constexpr std::int64_t kMostBytes = 1 << 30;
   const auto pieces = std::clamp(8 * last_cache_bytes(), kLeastBytes, kMostBytes) / kPieceBytes;
-  const Region memory = allocate_memory((pieces + 1) * kPieceBytes);  // Prefetches run past the end.
+  const Region memory =
+      allocate_memory((pieces + 1) * kPieceBytes);  // Prefetches run past the end.
   // Pages that were never written would all be the system's one page of zeros.
   parallel_for(pieces, threads(), [&](std::int64_t piece, int) {
     std::memset(memory.address() + piece * kPieceBytes, 1, kPieceBytes);

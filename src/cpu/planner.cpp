@@ -4,8 +4,8 @@ namespace subtile::cpu {
 namespace {
 
 // The rows of x from which decoding weights to bf16 pays, against each other arithmetic.
-constexpr int kBfloatRowsAgainstF32 = 2;
-constexpr int kMatrixRowsAgainstInt8 = 32;
+constexpr int kBfloatRowsAgainstF32 = 5;
+constexpr int kMatrixRowsAgainstInt8 = 48;
 
 }  // namespace
 

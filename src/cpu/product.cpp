@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include "base/arithmetic.hpp"
 #include "cpu/float_mode.hpp"
@@ -16,8 +17,6 @@ constexpr int kSlabRows = 512;
 constexpr int kMostTaskPanels = 4;
 /// Up to this many rows, all of x stays in the cache anyway and the weights are the bottleneck.
 constexpr int kStreamingRows = 32;
-/// With fewer tasks for each thread, the last one to finish keeps the others waiting too long.
-constexpr int kTasksPerWorker = 8;
 /// How far a single stream of weights is prefetched beyond the chunk in hand.
 constexpr int kPrefetchBytes = 2048;
 
@@ -77,7 +76,7 @@ std::int64_t Product::records_bytes() const {
 }
 
 std::int64_t Product::worker_bytes() const {
-  const int totals = std::min(room_rows_, kernel_.block_rows) * kMostTaskPanels * kPanelRows;
+  const int totals = std::min(room_rows_, kernel_.costs.most_rows) * kMostTaskPanels * kPanelRows;
   return kKernelScratchBytes + totals * sizeof(float);
 }
 
@@ -85,23 +84,26 @@ std::int64_t Product::workspace_bytes() const {
   return kCacheLine + records_bytes() + threads() * worker_bytes();
 }
 
+/// Large tasks decode the weights and fetch x least often; small ones keep the threads even.
 Product::Cut Product::cut(int rows, int workers) const {
-  const auto make = [&](int most_rows, int task_panels) {
+  const TaskCosts& costs = kernel_.costs;
+  const int most_panels = rows <= kStreamingRows ? 1 : kMostTaskPanels;
+  Cut best{};
+  float best_time = std::numeric_limits<float>::infinity();
+  for (int most_rows = costs.most_rows; most_rows >= kStreamingRows; most_rows /= 2) {
     const int block_rows = even_piece(rows, most_rows);
-    const std::int64_t tasks_per_block = divide_up(weights_.layout.panels, task_panels);
-    return Cut{block_rows, task_panels, tasks_per_block,
-               tasks_per_block * divide_up(rows, block_rows)};
-  };
-  Cut cut = make(kernel_.block_rows, rows <= kStreamingRows ? 1 : kMostTaskPanels);
-  // Narrower tasks only read x more often. Shorter blocks decode the weights more often, which
-  // costs more, so they come last.
-  while (cut.tasks < kTasksPerWorker * workers && cut.task_panels > 1) {
-    cut = make(cut.block_rows, cut.task_panels / 2);
+    for (int panels = 1; panels <= most_panels; panels *= 2) {
+      const std::int64_t tasks_per_block = divide_up(weights_.layout.panels, panels);
+      const std::int64_t tasks = tasks_per_block * divide_up(rows, block_rows);
+      // On average a thread waits for half a task at the end.
+      const float turns = std::max(1.0F, (tasks + (workers - 1) / 2.0F) / workers);
+      const float time =
+          turns * (panels * (block_rows + costs.decoding) + block_rows * costs.fetching);
+      if (time < best_time) best = {block_rows, panels, tasks_per_block, tasks};
+      best_time = std::min(best_time, time);
+    }
   }
-  while (cut.tasks < 2 * workers && cut.block_rows > 2 * kStreamingRows) {
-    cut = make(cut.block_rows / 2, 1);
-  }
-  return cut;
+  return best;
 }
 
 /// One chunk of a row of x as floats, in the lowered order and padded with zeros.
@@ -154,26 +156,35 @@ void Product::run_task(const Slab& slab, const Cut& cut, std::int64_t task,
     std::fill_n(totals + panel * panel_totals, rows * kPanelRows, 0.0F);
   }
 
-  // A single panel runs on into the next, which is likely to be this thread's next task.
-  const auto upcoming_offset = [&](int panel, std::int64_t chunk) {
-    if (panels == 1) return layout.chunk_offset(first_panel, chunk + 1) + kPrefetchBytes;
-    return panel + 1 < panels ? layout.chunk_offset(first_panel + panel + 1, chunk)
-                              : layout.chunk_offset(first_panel, chunk + 1);
+  const auto records = [&](std::int64_t chunk, int row) {
+    return slab.records + (chunk * slab.rows + first_row + row) * routines_.record_bytes;
+  };
+  // Each panel prefetches its share of the next chunk of x.
+  const auto next_records = [&](int panel, std::int64_t chunk) {
+    const int first = rows * panel / panels;
+    const int count = rows * (panel + 1) / panels - first;
+    return Upcoming{records(chunk + 1 < layout.chunks ? chunk + 1 : 0, first),
+                    count * routines_.record_bytes};
+  };
+  const auto next_weights = [&](int panel, std::int64_t chunk) {
+    std::int64_t offset = panel + 1 < panels ? layout.chunk_offset(first_panel + panel + 1, chunk)
+                                             : layout.chunk_offset(first_panel, chunk + 1);
+    // A single panel runs on into the next, which is likely to be this thread's next task.
+    if (panels == 1) offset += kPrefetchBytes;
+    const Region& memory = weights_.memory;
+    offset = std::min(offset, memory.bytes);
+    const int bytes = std::min<std::int64_t>(layout.full_chunk_bytes, memory.bytes - offset);
+    return Upcoming{memory.address() + offset, bytes};
   };
   for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
-    const std::byte* records =
-        slab.records + (chunk * slab.rows + first_row) * routines_.record_bytes;
     for (int panel = 0; panel < panels; ++panel) {
-      const std::int64_t upcoming = std::min(upcoming_offset(panel, chunk), weights_.memory.bytes);
-      const int upcoming_bytes =
-          std::min<std::int64_t>(layout.full_chunk_bytes, weights_.memory.bytes - upcoming);
       routines_.multiply(recipe_, {.chunk = weights_.chunk(first_panel + panel, chunk),
-                                   .records = records,
+                                   .records = records(chunk, 0),
                                    .rows = rows,
                                    .totals = totals + panel * panel_totals,
                                    .scratch = scratch,
-                                   .upcoming = weights_.memory.address() + upcoming,
-                                   .upcoming_bytes = upcoming_bytes});
+                                   .next_weights = next_weights(panel, chunk),
+                                   .next_records = next_records(panel, chunk)});
     }
   }
 

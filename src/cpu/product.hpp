@@ -16,7 +16,7 @@ class Product {
  public:
   Product(const PackedWeights& weights, const Kernel& kernel, const Problem& problem);
 
-  /// Never less for more rows, so a workspace for the largest batch serves all.
+  /// Never less for more rows.
   std::int64_t workspace_bytes() const;
   void run(const Operands& operands) const;
 

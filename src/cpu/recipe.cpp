@@ -44,6 +44,15 @@ void choose_for_table(const Kernel& kernel, Recipe& recipe) {
   }
 }
 
+/// It does if `scale · zero` is exact, and no minimum has to be added to it.
+bool can_fold_zeros(const Encoding& encoding, int rest) {
+  if (encoding.offsets != Offsets::kZeroPoints && rest == 0) return true;
+  if (encoding.offsets == Offsets::kMinimums || encoding.has_factors) return false;
+  if (encoding.scales == Scales::kF16 || encoding.scales == Scales::kE4M3) return true;
+  // d · s can take 18 of a float's 24 bits.
+  return encoding.has_two_levels() && encoding.offsets == Offsets::kNone && rest <= 64;
+}
+
 }  // namespace
 
 bool has_byte_values(const Encoding& encoding) {
@@ -66,6 +75,7 @@ Recipe make_recipe(const Layout& layout, const Kernel& kernel) {
   } else {
     choose_for_integers(kernel, recipe);
   }
+  recipe.can_fold_zeros = can_fold_zeros(encoding, recipe.rest);
   return recipe;
 }
 

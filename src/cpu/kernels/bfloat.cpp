@@ -1,5 +1,6 @@
 // The product in bf16 with f32 sums, on AMX tiles or, without them, on AVX-512's dot product of
-// pairs. Both take two neighbouring columns in each 32-bit lane, and read numbers below 2^-126 as 0.
+// pairs. Both take two neighbouring columns in each 32-bit lane, and read numbers below 2^-126 as
+// 0.
 //
 // AMX could multiply the 8-bit codes themselves at twice the rate, but every 32 columns have scales
 // of their own, and moving a tile of sums out to be scaled takes longer than computing it.
@@ -42,8 +43,9 @@ SUBTILE_CPU_INLINE Words round_to_pairs(Floats even, Floats odd) {
 }
 
 template <class Source>
-[[gnu::noinline]] void decode_pairs(const Decoder<Source>& decoder, const Work& work, Pairs& pairs) {
-  Prefetcher prefetcher(work, decoder.columns / kBlockColumns);
+[[gnu::noinline]] void decode_pairs(const Decoder<Source>& decoder, const Work& work,
+                                    Pairs& pairs) {
+  Prefetcher prefetcher(work.next_weights, decoder.columns / kBlockColumns);
   const auto keep = [&](int column, int vector, Floats even, Floats odd) {
     pairs[vector][column / 2] = round_to_pairs(even, odd);
   };
@@ -52,7 +54,7 @@ template <class Source>
 
 #ifdef __AMX_BF16__
 
-constexpr int kBlockRows = 512;
+constexpr TaskCosts kCosts{.most_rows = 512, .decoding = 100, .fetching = 2};
 constexpr int kTileRows = kRowMultiple;
 
 /// Makes all eight tiles 16 rows of 64 bytes while it lives. Releasing them afterwards spares the
@@ -78,7 +80,8 @@ class Tiles {
 /// One or two tiles of x by the panel's two. The intrinsics take only literal numbers: tiles 0 to 3
 /// are sums, 4 and 5 are x, 6 and 7 are weights.
 template <bool kHasSecond>
-void multiply_tiles(const Pairs& pairs, const Record* x, int columns, float* totals) {
+void multiply_tiles(const Pairs& pairs, const Record* x, int columns, float* totals,
+                    Prefetcher& prefetcher) {
   constexpr int kTotalsStride = kPanelRows * sizeof(float);
   float* second = totals + kTileRows * kPanelRows;
   _tile_loadd(0, totals, kTotalsStride);
@@ -88,6 +91,7 @@ void multiply_tiles(const Pairs& pairs, const Record* x, int columns, float* tot
     _tile_loadd(3, second + kLanes, kTotalsStride);
   }
   for (int pair = 0; pair < columns / 2; pair += kBlockPairs) {
+    prefetcher.advance();
     // x passes through once, and must not push the weights out of the first cache.
     _tile_stream_loadd(4, &x[0].pairs[pair], sizeof(Record));
     _tile_loadd(6, &pairs[0][pair], sizeof(Words));
@@ -113,9 +117,12 @@ void multiply_pairs(const Pairs& pairs, const Work& work) {
   const auto* x = reinterpret_cast<const Record*>(work.records);
   asm volatile("" ::: "memory");  // GCC's tile loads do not say that they read memory.
   const Tiles tiles;
+  const int calls = (work.rows - 1) / (2 * kTileRows) + 1;
+  Prefetcher prefetcher(work.next_records, calls * work.chunk.columns / kBlockColumns);
   for (int row = 0; row < work.rows; row += 2 * kTileRows) {
-    const auto multiply = work.rows - row > kTileRows ? multiply_tiles<true> : multiply_tiles<false>;
-    multiply(pairs, x + row, work.chunk.columns, work.totals + row * kPanelRows);
+    const auto multiply =
+        work.rows - row > kTileRows ? multiply_tiles<true> : multiply_tiles<false>;
+    multiply(pairs, x + row, work.chunk.columns, work.totals + row * kPanelRows, prefetcher);
   }
 }
 
@@ -133,7 +140,7 @@ std::int64_t spin(int rounds) {
 
 #else
 
-constexpr int kBlockRows = 256;
+constexpr TaskCosts kCosts{.most_rows = 256, .decoding = 12, .fetching = 0.2F};
 
 SUBTILE_CPU_INLINE Floats add_pairs(Floats sums, Words weights, Words x) {
   return _mm512_dpbf16_ps(sums, as<__m512bh>(weights), as<__m512bh>(x));
@@ -177,8 +184,8 @@ std::int64_t spin(int rounds) {
 
 void multiply(const Recipe& recipe, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
-  with_decoder(recipe, work.chunk, scratch.decoder,
-               [&](const auto& decoder) { decode_pairs(decoder, work, scratch.pairs); });
+  with_decoder<true>(recipe, work.chunk, scratch.decoder,
+                     [&](const auto& decoder) { decode_pairs(decoder, work, scratch.pairs); });
   multiply_pairs(scratch.pairs, work);
 }
 
@@ -188,7 +195,7 @@ Routines select(const Recipe& /*recipe*/) { return {sizeof(Record), pack, multip
 
 extern constinit const Kernel kBfloatKernel{.name = SUBTILE_CPU_LEVEL_NAME "-bf16",
                                             .arithmetic = Arithmetic::kBF16,
-                                            .block_rows = kBlockRows,
+                                            .costs = kCosts,
                                             .select = select,
                                             .widen = widen,
                                             .narrow = narrow,

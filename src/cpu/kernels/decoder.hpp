@@ -7,11 +7,15 @@
 
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 
+/// How a source's zeros come off.
+enum class Zeros { kNone, kSubtracted, kFolded };
+
 // The sources of `T[code]`. Each gives it for one column of a quad, on one vector of rows.
 
-/// Unpacked bytes.
+/// Unpacked bytes. Folding their zeros into the addend saves one operation in five.
+template <Zeros kHow>
 struct ByteValues {
-  static constexpr bool kHasZeros = true;
+  static constexpr Zeros kZeros = kHow;
   SUBTILE_CPU_INLINE Floats operator()(int quad, int column, int vector) const {
     const auto codes = load<Words>(bytes + quad * kLineBytes + vector * sizeof(Words));
     return to_floats(byte_of(codes, column));
@@ -21,7 +25,7 @@ struct ByteValues {
 
 /// Unpacked codes into a table that bytes cannot hold.
 struct TableValues {
-  static constexpr bool kHasZeros = false;
+  static constexpr Zeros kZeros = Zeros::kNone;
   SUBTILE_CPU_INLINE Floats operator()(int quad, int column, int vector) const {
     return table(byte_of(load<Words>(bytes + quad * kLineBytes + vector * sizeof(Words)), column));
   }
@@ -32,7 +36,7 @@ struct TableValues {
 /// Codes that are floating-point numbers.
 template <class Number>
 struct NumberValues {
-  static constexpr bool kHasZeros = false;
+  static constexpr Zeros kZeros = Zeros::kNone;
   SUBTILE_CPU_INLINE Floats operator()(int quad, int column, int vector) const {
     const int index = (quad * kQuadColumns + column) * kPanelRows + vector * kLanes;
     return Number::read(codes + index * Number::kBytes);
@@ -52,7 +56,8 @@ struct Decoder {
   /// order, on `kVectors` vectors of rows; `vector` counts from `first_vector`. `on_block()` is
   /// called at the start of each block.
   template <int kVectors, class Sink, class OnBlock>
-  SUBTILE_CPU_INLINE void decode(int first_vector, const Sink& sink, const OnBlock& on_block) const {
+  SUBTILE_CPU_INLINE void decode(int first_vector, const Sink& sink,
+                                 const OnBlock& on_block) const {
     const Source values = source;
     const int shift = recipe.layout->group_shift;
     const int step = recipe.step;
@@ -62,18 +67,23 @@ struct Decoder {
       if (start % kBlockColumns == 0) on_block();
       Floats scales[kVectors];
       Floats zeros[kVectors];
-      Floats minimums[kVectors];
+      Floats addends[kVectors];
       SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         const Floats& offset = terms.offsets[start >> shift][first_vector + vector];
         scales[vector] = terms.scales[start >> shift][first_vector + vector];
         zeros[vector] = kind == Offsets::kZeroPoints ? offset : rest;
         // Adding -0 keeps the sign of a weight that is zero.
-        minimums[vector] = Source::kHasZeros && kind == Offsets::kMinimums ? offset : -Floats{};
+        addends[vector] = -Floats{};
+        if (Source::kZeros != Zeros::kNone && kind == Offsets::kMinimums) {
+          addends[vector] = offset;
+        } else if (Source::kZeros == Zeros::kFolded) {
+          addends[vector] = -zeros[vector] * scales[vector];
+        }
       }
       const auto weight = [&](int quad, int column, int vector) __attribute__((always_inline)) {
         Floats value = values(quad, column, first_vector + vector);
-        if (Source::kHasZeros) value -= zeros[vector];
-        return multiply_add(value, scales[vector], minimums[vector]);
+        if (Source::kZeros == Zeros::kSubtracted) value -= zeros[vector];
+        return multiply_add(value, scales[vector], addends[vector]);
       };
       for (int quad = start / kQuadColumns; quad < (start + step) / kQuadColumns; ++quad) {
         SUBTILE_CPU_UNROLL for (int column = 0; column < kQuadColumns; column += 2) {
@@ -92,8 +102,9 @@ struct Decoder {
   Source source;
 };
 
-/// Calls `body(decoder)` with the chunk's kind of `Decoder`.
-template <class Body>
+/// Calls `body(decoder)` with the chunk's kind of `Decoder`. Folding loses the sign of a zero and
+/// makes a NaN of an infinite scale, which matters to `dequantize` but not to a sum.
+template <bool kMayFold, class Body>
 SUBTILE_CPU_INLINE void with_decoder(const Recipe& recipe, const Chunk& chunk,
                                      DecoderScratch& scratch, const Body& body) {
   read_terms(*recipe.layout, chunk, scratch.terms);
@@ -110,8 +121,11 @@ SUBTILE_CPU_INLINE void with_decoder(const Recipe& recipe, const Chunk& chunk,
     case Values::kTable: break;
   }
   const std::byte* bytes = unpack(recipe, chunk, scratch.unpacked);
-  if (recipe.has_bytes) return run(ByteValues{bytes});
-  run(TableValues{bytes, RealTable(recipe.real_table)});
+  if (!recipe.has_bytes) return run(TableValues{bytes, RealTable(recipe.real_table)});
+  if constexpr (kMayFold) {
+    if (recipe.can_fold_zeros) return run(ByteValues<Zeros::kFolded>{bytes});
+  }
+  run(ByteValues<Zeros::kSubtracted>{bytes});
 }
 
 }  // namespace subtile::cpu::SUBTILE_CPU_LEVEL

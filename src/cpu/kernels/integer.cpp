@@ -174,7 +174,8 @@ template <class Dot, int kStep>
 void multiply_tiles(Pass& pass, const RowTiles<kIntegerTile.rows>& tiles) {
   tiles.for_each([&]<int kRows>(int row) {
     for (int vector = 0; vector < kPanelVectors; vector += kIntegerTile.vectors) {
-      Microkernel<Dot, kStep, kRows, kIntegerTile.vectors>::template run<8, Keep>(pass, row, vector);
+      Microkernel<Dot, kStep, kRows, kIntegerTile.vectors>::template run<8, Keep>(pass, row,
+                                                                                  vector);
     }
   });
 }
@@ -184,7 +185,7 @@ void multiply(const Recipe& recipe, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
   const Offsets offsets = read_integer_terms(recipe, work.chunk, scratch.terms);
   const auto make_pass = [&](const std::byte* codes, int runs) {
-    const Prefetcher prefetcher(work, runs * (work.chunk.columns / kBlockColumns));
+    const Prefetcher prefetcher(work.next_weights, runs * (work.chunk.columns / kBlockColumns));
     return Pass{recipe, work, scratch.terms, offsets, codes, prefetcher};
   };
   if (work.rows == 1) {
@@ -212,14 +213,15 @@ std::int64_t spin(int rounds) {
 
 }  // namespace
 
-extern constinit const Kernel kIntegerKernel{.name = SUBTILE_CPU_LEVEL_NAME "-int8",
-                                             .arithmetic = Arithmetic::kInt8,
-                                             .block_rows = 256,
-                                             .limits = kDotLimits,
-                                             .select = select,
-                                             .widen = widen,
-                                             .narrow = narrow,
-                                             .read = read_memory,
-                                             .spin = spin};
+extern constinit const Kernel kIntegerKernel{
+    .name = SUBTILE_CPU_LEVEL_NAME "-int8",
+    .arithmetic = Arithmetic::kInt8,
+    .costs = {.most_rows = 256, .decoding = 3, .fetching = 0.1F},
+    .limits = kDotLimits,
+    .select = select,
+    .widen = widen,
+    .narrow = narrow,
+    .read = read_memory,
+    .spin = spin};
 
 }  // namespace subtile::cpu::SUBTILE_CPU_LEVEL

@@ -26,7 +26,9 @@ template <int kMostRows>
 class RowTiles {
  public:
   explicit RowTiles(int rows)
-      : count_((rows + kMostRows - 1) / kMostRows), height_(rows / count_), taller_(rows % count_) {}
+      : count_((rows + kMostRows - 1) / kMostRows),
+        height_(rows / count_),
+        taller_(rows % count_) {}
 
   int count() const { return count_; }
 
@@ -51,15 +53,15 @@ SUBTILE_CPU_INLINE void prefetch(const std::byte* line) {
   __builtin_prefetch(line, 0, kToSecondLevel);
 }
 
-/// Spreads the prefetches for `Work::upcoming` over a call. In one burst they would fill the core's
+/// Spreads the prefetches for an `Upcoming` over a call. In one burst they would fill the core's
 /// queue of misses, and memory and arithmetic would take turns.
 class Prefetcher {
  public:
   /// `advance` will be called `turns` times.
-  SUBTILE_CPU_INLINE Prefetcher(const Work& work, int turns)
-      : next_(work.upcoming),
-        end_(work.upcoming + work.upcoming_bytes),
-        lines_((work.upcoming_bytes / kCacheLine + turns - 1) / turns) {}
+  SUBTILE_CPU_INLINE Prefetcher(Upcoming upcoming, int turns)
+      : next_(upcoming.start),
+        end_(upcoming.start + upcoming.bytes),
+        lines_((upcoming.bytes / kCacheLine + turns - 1) / turns) {}
 
   SUBTILE_CPU_INLINE void advance() {
     const std::byte* line = next_;
@@ -96,6 +98,7 @@ SUBTILE_CPU_INLINE std::int64_t spin_on(int rounds, const Operation& operation) 
   // Read through volatile, the operands differ for all that the compiler knows.
   volatile Vector opaque{};
   Vector sums[kRows][kVectors] = {};
+#pragma GCC unroll 4
   for (int round = 0; round < rounds; ++round) {
     const Vector weights[kVectors] = {opaque, opaque};
     SUBTILE_CPU_UNROLL for (auto& row : sums) {

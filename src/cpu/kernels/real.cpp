@@ -44,7 +44,8 @@ template <class Source>
 [[gnu::noinline]] void multiply_row(const Decoder<Source>& decoder, const Work& work) {
   const float* x = reinterpret_cast<const Record*>(work.records)->values;
   auto* totals = reinterpret_cast<Floats*>(work.totals);
-  Prefetcher prefetcher(work, kPanelVectors / kSingleRowVectors * decoder.columns / kBlockColumns);
+  Prefetcher prefetcher(work.next_weights,
+                        kPanelVectors / kSingleRowVectors * decoder.columns / kBlockColumns);
   for (int first = 0; first < kPanelVectors; first += kSingleRowVectors) {
     Floats sums[kSingleRowVectors] = {};
     const auto add = [&](int column, int vector, Floats even, Floats odd) {
@@ -93,11 +94,11 @@ void multiply_strip(const Strip& strip, const RowTiles<kRealTile.rows>& tiles, c
 
 void multiply(const Recipe& recipe, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
-  with_decoder(recipe, work.chunk, scratch.decoder, [&](const auto& decoder) {
+  with_decoder<true>(recipe, work.chunk, scratch.decoder, [&](const auto& decoder) {
     if (work.rows == 1) return multiply_row(decoder, work);
     const RowTiles<kRealTile.rows> tiles(work.rows);
     const int blocks = work.chunk.columns / kBlockColumns;
-    Prefetcher prefetcher(work, kPanelVectors / kVectors * tiles.count() * blocks);
+    Prefetcher prefetcher(work.next_weights, kPanelVectors / kVectors * tiles.count() * blocks);
     for (int first = 0; first < kPanelVectors; first += kVectors) {
       decode_strip(decoder, first, scratch.strip[0], kVectors);
       multiply_strip(scratch.strip, tiles, work, first, prefetcher);
@@ -108,11 +109,12 @@ void multiply(const Recipe& recipe, const Work& work) {
 Routines select(const Recipe& /*recipe*/) { return {sizeof(Record), pack, multiply}; }
 
 void decode(const Recipe& recipe, const Chunk& chunk, std::byte* scratch, float* weights) {
-  with_decoder(recipe, chunk, *reinterpret_cast<DecoderScratch*>(scratch), [&](const auto& decoder) {
-    for (int first = 0; first < kPanelVectors; first += kVectors) {
-      decode_strip(decoder, first, reinterpret_cast<Floats*>(weights) + first, kPanelVectors);
-    }
-  });
+  with_decoder<false>(
+      recipe, chunk, *reinterpret_cast<DecoderScratch*>(scratch), [&](const auto& decoder) {
+        for (int first = 0; first < kPanelVectors; first += kVectors) {
+          decode_strip(decoder, first, reinterpret_cast<Floats*>(weights) + first, kPanelVectors);
+        }
+      });
 }
 
 std::int64_t spin(int rounds) {
@@ -122,14 +124,15 @@ std::int64_t spin(int rounds) {
 
 }  // namespace
 
-extern constinit const Kernel kRealKernel{.name = SUBTILE_CPU_LEVEL_NAME "-f32",
-                                          .arithmetic = Arithmetic::kF32,
-                                          .block_rows = 192,
-                                          .select = select,
-                                          .widen = widen,
-                                          .narrow = narrow,
-                                          .decode = decode,
-                                          .read = read_memory,
-                                          .spin = spin};
+extern constinit const Kernel kRealKernel{
+    .name = SUBTILE_CPU_LEVEL_NAME "-f32",
+    .arithmetic = Arithmetic::kF32,
+    .costs = {.most_rows = 192, .decoding = 6, .fetching = 0.2F},
+    .select = select,
+    .widen = widen,
+    .narrow = narrow,
+    .decode = decode,
+    .read = read_memory,
+    .spin = spin};
 
 }  // namespace subtile::cpu::SUBTILE_CPU_LEVEL

@@ -42,7 +42,9 @@ void read_terms_as(const Layout& layout, const Chunk& chunk, int groups, Terms& 
   const auto set_multipliers = [&](const std::byte* supers, float sign) {
     SUBTILE_CPU_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
       multipliers[vector] = Super::read(supers + vector * kLanes * Super::kBytes) * sign;
-      if (chunk.factors != nullptr) multipliers[vector] *= F32::read(chunk.factors + vector * kLanes);
+      if (chunk.factors != nullptr) {
+        multipliers[vector] *= F32::read(chunk.factors + vector * kLanes);
+      }
     }
   };
   const std::byte* scales = chunk.header + layout.super_bytes;

@@ -38,7 +38,8 @@ SUBTILE_CPU_INLINE void store_f16(void* target, Floats values) {
 }
 
 SUBTILE_CPU_INLINE Words byte_of(Words words, int index) {
-  return as<Words>(vqtbl1q_u8(as<Bytes>(words), as<Bytes>(Words{0, 4, 8, 12} + (0x80808000 + index))));
+  return as<Words>(
+      vqtbl1q_u8(as<Bytes>(words), as<Bytes>(Words{0, 4, 8, 12} + (0x80808000 + index))));
 }
 
 struct ByteTable {

@@ -28,7 +28,9 @@ SUBTILE_CPU_INLINE void store_narrow(void* target, Vector vector) {
 }
 
 SUBTILE_CPU_INLINE Words load_int8(const void* source) { return load_narrow<std::int8_t>(source); }
-SUBTILE_CPU_INLINE Words load_uint8(const void* source) { return load_narrow<std::uint8_t>(source); }
+SUBTILE_CPU_INLINE Words load_uint8(const void* source) {
+  return load_narrow<std::uint8_t>(source);
+}
 SUBTILE_CPU_INLINE Words load_uint16(const void* source) {
   return load_narrow<std::uint16_t>(source);
 }
@@ -67,7 +69,8 @@ struct RealTable {
 
 using SignedShorts = std::int16_t __attribute__((vector_size(SUBTILE_CPU_VECTOR_BYTES)));
 
-/// Multiplies bytes and adds neighbouring products, modulo 2^16. `Pairs` says how to extend `bytes`.
+/// Multiplies bytes and adds neighbouring products, modulo 2^16. `Pairs` says how to extend
+/// `bytes`.
 template <class Pairs>
 SUBTILE_CPU_INLINE Shorts multiply_pairs(Words bytes, Words x) {
   const auto even = as<Shorts>(as<Pairs>(as<Shorts>(bytes) << 8) >> 8);

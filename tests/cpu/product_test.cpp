@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cfenv>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <subtile/subtile.hpp>
+
+#include "cpu/planner.hpp"
+
+namespace {
+std::atomic<int> allocations = 0;
+}  // namespace
+
+void* operator new(std::size_t bytes) {
+  ++allocations;
+  return std::malloc(bytes);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+
+namespace subtile::cpu {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr std::array kBothActivations = {Activations::kExact, Activations::kInt8};
+
+class CpuProduct : public testing::Test {
+ protected:
+  void TearDown() override { set_threads(0); }
+};
+
+/// Whether `part` is the start of `whole`.
+bool starts(const Tensor& whole, const Tensor& part) {
+  return std::memcmp(whole.data(), part.data(), part.bytes()) == 0;
+}
+
+TEST_F(CpuProduct, NoCutIntoSlabsBlocksOrTasksChangesABit) {
+  // Two slabs. One thread takes tasks of four panels, and forty cut the blocks short.
+  const Weights weights = prepare(random({1050, 288}, "q4_1"));
+  const Tensor x = random({530, 288}, "bf16");
+  for (const Activations activations : kBothActivations) {
+    const std::string plan = explain(x, weights, {.activations = activations}).kernel;
+    const MatmulOptions options{.activations = activations, .plan = plan};
+    set_threads(1);
+    const Tensor expected = matmul(x, weights, options);
+    for (const int count : {2, 7, 40}) {
+      set_threads(count);
+      EXPECT_TRUE(starts(expected, matmul(x, weights, options))) << plan << " on " << count;
+    }
+    for (const int row : {0, 271, 272, 529}) {
+      EXPECT_TRUE(starts(expected[row], matmul(x[row], weights, options)))
+          << plan << " row " << row;
+    }
+  }
+}
+
+TEST_F(CpuProduct, TheCallersRoundingModeIsNeitherUsedNorLost) {
+  const Weights weights = prepare(random({64, 256}, "q4_k"));
+  const Tensor x = random({3, 256}, "f32");
+  for (const Activations activations : kBothActivations) {
+    const Tensor expected = matmul(x, weights, {.activations = activations});
+    std::fesetround(FE_UPWARD);
+    const Tensor y = matmul(x, weights, {.activations = activations});
+    volatile float sum = 1;
+    sum = sum + 0x1p-30F;
+    std::fesetround(FE_TONEAREST);
+    EXPECT_TRUE(starts(expected, y));
+    EXPECT_GT(sum, 1);
+  }
+}
+
+TEST_F(CpuProduct, TheFirstCallWithAWorkspaceAllocatesNothing) {
+  set_threads(48);  // More than any other test has started.
+  const Weights weights = prepare(random({2048, 256}, "q6_k"));
+  const Tensor x = random({9, 256}, "f16");
+  const Tensor y = empty({9, 2048}, "f16");
+  for (const Activations activations : kBothActivations) {
+    MatmulOptions options{.activations = activations};
+    options.workspace = empty({workspace_bytes(x, weights, options)}, "u8");
+    const int before = allocations;
+    matmul(x, weights, y, options);
+    EXPECT_EQ(allocations, before);
+  }
+}
+
+TEST_F(CpuProduct, TheWorkspaceGrowsWithNeitherNNorAHugeM) {
+  const Weights narrow = prepare(random({32, 256}, "q4_0"));
+  const Weights wide = prepare(random({4096, 256}, "q4_0"));
+  for (const Activations activations : kBothActivations) {
+    const auto bytes = [&](std::int64_t m, const Weights& weights) {
+      return workspace_bytes(empty({m, 256}, "bf16"), weights, {.activations = activations});
+    };
+    for (int m = 1; m < 600; m += 1 + m / 8) EXPECT_LE(bytes(m, narrow), bytes(m + 1, narrow)) << m;
+    EXPECT_EQ(bytes(512, narrow), bytes(50'000, wide));
+  }
+}
+
+/// The plans on a processor with every kind of kernel.
+std::vector<std::string> plans(const Problem& problem, WeightTraits weights = {}) {
+  const Kernel tiles{"tiles", Arithmetic::kBF16};
+  const Kernel pairs{"pairs", Arithmetic::kBF16};
+  const Kernel int8{"int8", Arithmetic::kInt8};
+  const Kernel f32{"f32", Arithmetic::kF32};
+  const std::array all = {Candidate{.kernel = &tiles, .has_matrix_unit = true},
+                          Candidate{.kernel = &pairs, .is_second_best = true}, Candidate{&int8},
+                          Candidate{&f32}};
+  std::vector<std::string> names;
+  for (const Kernel* kernel : Plans(all, weights, problem)) names.emplace_back(kernel->name);
+  return names;
+}
+
+TEST(CpuPlanner, NeverNarrowsXUnasked) {
+  EXPECT_THAT(plans({.m = 512, .input = Real::kF32}), ElementsAre("f32"));
+  EXPECT_THAT(plans({.m = 512, .input = Real::kF16}), ElementsAre("f32"));
+  EXPECT_THAT(plans({.m = 512, .activations = Activations::kFp8}), ElementsAre("f32"));
+}
+
+TEST(CpuPlanner, TakesTheMatrixUnitOnlyForManyRows) {
+  EXPECT_THAT(plans({.m = 1, .input = Real::kBF16}), ElementsAre("f32", "tiles", "pairs"));
+  EXPECT_THAT(plans({.m = 512, .input = Real::kBF16}), ElementsAre("tiles", "f32", "pairs"));
+  EXPECT_THAT(plans({.m = 8, .activations = Activations::kInt8}), ElementsAre("int8", "tiles"));
+  EXPECT_THAT(plans({.m = 512, .activations = Activations::kInt8}), ElementsAre("tiles", "int8"));
+}
+
+TEST(CpuPlanner, LeavesOutKernelsThatWouldChangeTheWeights) {
+  EXPECT_THAT(plans({.m = 512, .input = Real::kBF16}, {.has_subnormals = true}),
+              ElementsAre("f32"));
+  EXPECT_THAT(plans({.activations = Activations::kInt8}, {.has_bytes = false}),
+              ElementsAre("f32", "tiles"));
+}
+
+}  // namespace
+}  // namespace subtile::cpu
