@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 
 #include <fmt/core.h>
 
@@ -107,7 +108,7 @@ class Run {
     const std::int64_t bytes = workspace_bytes(x_, weights_, options);
     if (!workspace_ || bytes > workspace_room_) {
       workspace_room_ = 2 * bytes;
-      workspace_.emplace(weights_.device(), workspace_room_, shift("u8"), kNan);
+      workspace_ = std::make_unique<Arena>(weights_.device(), workspace_room_, shift("u8"), kNan);
     }
     options.workspace = workspace_->tensor({bytes}, "u8");
     if (bytes > 0) workspace_->reset(bytes);
@@ -160,7 +161,7 @@ class Run {
   Arena y_arena_;
   Tensor x_;
   Tensor y_;
-  std::optional<Arena> workspace_;
+  std::unique_ptr<Arena> workspace_;
   std::int64_t workspace_room_ = 0;
   Bytes last_right_;
 };
