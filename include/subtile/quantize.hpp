@@ -8,7 +8,9 @@
 namespace subtile {
 
 /// Encodes a tensor of any format in `format`, along its last dimension. The work is done on the
-/// host's threads, and the result is on the tensor's device.
+/// host's threads, and the result is on the tensor's device. A tensor that already has the format
+/// is returned itself, and integer codes that the format can hold as they are, such as GPTQ's, are
+/// only repacked. Throws, naming its place, for a value that the format cannot hold.
 SUBTILE_API Tensor quantize(const Tensor& tensor, const Format& format);
 
 /// The values of a tensor of any format as a dense f16, bf16 or f32 tensor on the same device,

@@ -28,7 +28,7 @@ Number fit_e2m1(std::span<const float, Size> values, int below, int above, float
   double least_error = std::numeric_limits<double>::infinity();
   for (int code = std::max(nearest - below, 0); code <= last; ++code) {
     const float scale = Number::from_bits(code) * tensor_scale;
-    const double error = squared_error(magnitudes, E2m1Levels{}, {scale});
+    const double error = squared_error<Weighting::kEven>(magnitudes, E2m1Levels{}, {scale});
     best = error < least_error ? code : best;
     least_error = std::min(least_error, error);
   }
@@ -47,22 +47,26 @@ float largest_magnitude(std::span<const float> values) {
   return std::bit_cast<float>(largest);
 }
 
-template <class Levels>
+template <Weighting Kind, class Levels>
 double squared_error(std::span<const float> values, const Levels& levels, Affine affine) {
+  constexpr bool kIsEven = Kind == Weighting::kEven;
   // Counted in levels, where squares neither overflow nor vanish.
   const float inverse = affine.inverse();
   if (inverse == 0) {
     double total = 0;
-    for (const double value : values) total += (value + affine.minimum) * (value + affine.minimum);
+    for (const double value : values) {
+      const double miss = std::abs(value + affine.minimum);
+      total += miss * miss * (kIsEven ? 1 : miss);
+    }
     return total;
   }
   Floats total{};
   for (std::size_t i = 0; i < values.size(); i += kLanes) {
     const Floats x = (load(values, i) + affine.minimum) * inverse;
     const Floats miss = x - levels.nearest(x);
-    total += miss * miss;
+    total += kIsEven ? miss * miss : miss * miss * magnitude(x);
   }
-  return double{sum(total)} * affine.scale * affine.scale;
+  return double{sum(total)} * affine.scale * affine.scale * (kIsEven ? 1 : std::abs(affine.scale));
 }
 
 template <class Levels>
@@ -78,11 +82,12 @@ float refine_scale(std::span<const float> values, const Levels& levels, float gu
     for (std::size_t i = 0; i < values.size(); i += kLanes) {
       const Floats x = load(values, i) * inverse;
       const Floats level = levels.nearest(x * stretch);
-      products += x * level;
-      squares += level * level;
+      const Floats weighted = magnitude(x) * level;
+      products += weighted * x;
+      squares += weighted * level;
     }
     if (sum(squares) == 0) continue;
-    // Least squares: this scale leaves an error of Σx² − gain.
+    // Least squares: this scale leaves an error of Σ|x|·x² − gain.
     const float scale = sum(products) / sum(squares);
     const float gain = scale * sum(products);
     if (gain > best_gain) {
@@ -150,8 +155,9 @@ float_e4m3_t fit_nvfp4(std::span<const float> values, float tensor_scale, std::u
 }
 
 using Group = std::span<const float>;
-template double squared_error(Group, const IntegerLevels&, Affine);
-template double squared_error(Group, const TableLevels&, Affine);
+template double squared_error<Weighting::kEven>(Group, const IntegerLevels&, Affine);
+template double squared_error<Weighting::kByMagnitude>(Group, const IntegerLevels&, Affine);
+template double squared_error<Weighting::kByMagnitude>(Group, const TableLevels&, Affine);
 template float refine_scale(Group, const IntegerLevels&, float, Search);
 template float refine_scale(Group, const TableLevels&, float, Search);
 

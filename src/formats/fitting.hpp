@@ -1,6 +1,6 @@
 #pragma once
 
-// How the quantisers choose scales. All of it minimises the plain squared error.
+// How the quantisers choose scales.
 
 #include <algorithm>
 #include <cmath>
@@ -24,11 +24,15 @@ struct Search {
 /// For any number of values. NaN counts as larger than infinity.
 float largest_magnitude(std::span<const float> values);
 
+/// How much each value's squared error counts. A free choice of scale under even weights clips
+/// and shrinks the largest values, which costs a model more than the smaller error gains it.
+enum class Weighting { kEven, kByMagnitude };
+
 /// What rounding to the nearest levels would lose.
-template <class Levels>
+template <Weighting Kind, class Levels>
 double squared_error(std::span<const float> values, const Levels& levels, Affine affine);
 
-/// The best scale that the search finds around `guess`, and of its sign.
+/// The best scale that the search finds around `guess`, and of its sign, weighting by magnitude.
 template <class Levels>
 float refine_scale(std::span<const float> values, const Levels& levels, float guess, Search search);
 
@@ -39,7 +43,7 @@ inline float fit_scale(std::span<const float> values, const Levels& levels, Sear
   return search.trials == 0 ? guess : refine_scale(values, levels, guess, search);
 }
 
-/// A scale and a minimum, neither negative, for the levels 0 to `highest`.
+/// A scale and a minimum, neither negative, for the levels 0 to `highest`, weighting evenly.
 Affine fit_affine(std::span<const float> values, float highest, Search search);
 
 /// A scale as it is stored: finite, and not rounded down where the type has few digits left, since

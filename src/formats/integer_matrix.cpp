@@ -14,8 +14,6 @@ constexpr int kWordBits = 32;
 constexpr int kWordBytes = 4;
 constexpr int kSignOfByte = 0x80;
 
-bool is_gptq(Packing packing) { return packing == Packing::kGptqV1 || packing == Packing::kGptqV2; }
-
 // GPTQ and AWQ store Wᵀ.
 bool is_transposed(Packing packing) { return is_gptq(packing) || packing == Packing::kAwq; }
 

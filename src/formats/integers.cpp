@@ -42,7 +42,8 @@ GroupFit fit_group(std::span<const float> values, const IntegerLayout& layout, S
   for (const float zero_point : {zero_below, zero_below + 1}) {
     const IntegerLevels levels{-zero_point, top - zero_point};
     const float scale = storable_scale(layout.scales, refine_scale(values, levels, guess, search));
-    if (const double error = squared_error(values, levels, {scale}); error < least_error) {
+    if (const double error = squared_error<Weighting::kByMagnitude>(values, levels, {scale});
+        error < least_error) {
       least_error = error;
       best = {scale, zero_point};
     }
@@ -105,7 +106,7 @@ class IntegerCodec final : public Codec {
     stored.scales().randomize(1 << (layout_.bits - 1), /*is_signed=*/true, random.bits());
     if (layout_.has_zero_points) {
       random.fill(matrix.parts[2]);
-      // A whole tensor's zero point has a byte to itself. Both 0 and −1 fit every width.
+      // A whole tensor's zero point has a byte to itself. −1 fits every width.
       if (layout_.group == kWholeTensor) matrix.parts[2][0] = std::byte{0xFF};
     }
     if (layout_.has_group_indices) {
@@ -156,12 +157,11 @@ void check(const IntegerLayout& layout) {
   require(layout.scales == Scales::kF16 || layout.scales == Scales::kBF16 ||
               layout.scales == Scales::kF32,
           "scales are f16, bf16 or f32");
-  const bool is_gptq = layout.packing == Packing::kGptqV1 || layout.packing == Packing::kGptqV2;
   const bool is_awq = layout.packing == Packing::kAwq;
-  require(!is_gptq || bits == 2 || bits == 3 || bits == 4 || bits == 8,
+  require(!is_gptq(layout.packing) || bits == 2 || bits == 3 || bits == 4 || bits == 8,
           "GPTQ has 2, 3, 4 or 8 bits");
   require(!is_awq || bits == 4, "AWQ has 4 bits");
-  require(!(is_gptq || is_awq) || (layout.has_zero_points && layout.group != kWholeTensor),
+  require(!(is_gptq(layout.packing) || is_awq) || (layout.has_zero_points && layout.group != kWholeTensor),
           "GPTQ and AWQ have a zero point for each group of each row");
 }
 

@@ -23,6 +23,7 @@ using Integers = std::int32_t __attribute__((vector_size(4 * kLanes)));
 inline Floats splat(float value) { return Floats{value, value, value, value}; }
 inline Integers bits_of(Floats lanes) { return std::bit_cast<Integers>(lanes); }
 inline Floats floats_of(Integers lanes) { return std::bit_cast<Floats>(lanes); }
+inline Floats magnitude(Floats lanes) { return floats_of(bits_of(lanes) & 0x7FFFFFFF); }
 
 // GCC turns the portable forms into three to five times as many SSE2 instructions.
 #ifdef __SSE2__

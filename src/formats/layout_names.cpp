@@ -125,7 +125,7 @@ CodecPointer parse_bitsandbytes(NameReader name) {
 
 std::string name_of(const IntegerLayout& layout) {
   std::string_view family = layout.has_zero_points ? "uint" : "int";
-  if (layout.packing == Packing::kGptqV1 || layout.packing == Packing::kGptqV2) family = "gptq";
+  if (is_gptq(layout.packing)) family = "gptq";
   if (layout.packing == Packing::kAwq) family = "awq";
   return fmt::format("{}{}", family, layout.bits) + group_name(layout.group) +
          option(layout.packing == Packing::kGptqV2, "-v2") +

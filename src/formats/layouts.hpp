@@ -32,6 +32,10 @@ enum class Packing {
   kAwq,
 };
 
+constexpr bool is_gptq(Packing packing) {
+  return packing == Packing::kGptqV1 || packing == Packing::kGptqV2;
+}
+
 /// `w = scale · (code − zero point)`. Parts: codes, scales, then zero points and I32 group indices
 /// [K] where the layout has them.
 struct IntegerLayout {

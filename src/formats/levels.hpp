@@ -69,18 +69,18 @@ class TableLevels {
 struct E2m1Levels {
   static constexpr float kHighest = 6;
 
-  static lanes::Floats nearest(lanes::Floats magnitude) {
+  static lanes::Floats nearest(lanes::Floats x) {
     using namespace lanes;
     constexpr std::int32_t kExponentBits = 0x7F800000;
-    magnitude = smaller(magnitude, splat(kHighest));
-    const Floats octave = larger(floats_of(bits_of(magnitude) & kExponentBits), splat(1));
-    return magnitude + octave * 0x1p22F - octave * 0x1p22F;
+    x = smaller(x, splat(kHighest));
+    const Floats octave = larger(floats_of(bits_of(x) & kExponentBits), splat(1));
+    return x + octave * 0x1p22F - octave * 0x1p22F;
   }
 
   /// Takes either sign, and never gives the code of −0.
   static lanes::Integers code(lanes::Floats x) {
     using namespace lanes;
-    const Floats level = nearest(larger(x, -x));
+    const Floats level = nearest(magnitude(x));
     // Codes 0 to 4 step by a half, 4 to 6 by one, and 6 to 7 by two.
     const Floats place = smaller(smaller(2 * level, level + 2), level / 2 + 4);
     return __builtin_convertvector(place, Integers) | ((x < 0) & (level > 0) & 8);

@@ -86,7 +86,7 @@ Superblock<Group> fit_superblock(const float* values, const Levels& levels, Sear
     double least_error = kNoError;
     for (int size = nearest - range.smaller; size <= nearest + range.larger; ++size) {
       const int scale = std::clamp(ideal < 0 ? -size : size, range.lowest, range.highest);
-      const double error = squared_error(group, levels, {unit * scale});
+      const double error = squared_error<Weighting::kByMagnitude>(group, levels, {unit * scale});
       if (error < least_error) {
         least_error = error;
         best = scale;
@@ -129,7 +129,7 @@ Superblock<Group> fit_superblock_with_minimums(const float* values, float highes
       const int first_minimum = term_below(ideals[i].minimum + shift, unit.minimum);
       for (const int minimum : {first_minimum, first_minimum + 1}) {
         const Affine affine{unit.scale * scale, unit.minimum * minimum};
-        const double error = squared_error(group, levels, affine);
+        const double error = squared_error<Weighting::kEven>(group, levels, affine);
         if (error < least_error) {
           least_error = error;
           best = affine;
