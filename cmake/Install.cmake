@@ -11,7 +11,7 @@ set_target_properties(subtile_cli PROPERTIES INSTALL_RPATH $ORIGIN/${library_fro
 install(TARGETS subtile_cli)
 install(TARGETS subtile subtile_core EXPORT subtile-targets)
 install(DIRECTORY include/subtile TYPE INCLUDE)
-install(FILES LICENSE TYPE DOC)
+install(FILES LICENSE NOTICE TYPE DOC)
 
 # No target has a public dependency, so the exported targets are the whole configuration.
 install(EXPORT subtile-targets NAMESPACE subtile:: FILE subtile-config.cmake

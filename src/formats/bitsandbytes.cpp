@@ -35,9 +35,8 @@ class BitsAndBytesCodec final : public Codec {
   explicit BitsAndBytesCodec(const BitsAndBytesLayout& layout)
       : Codec({.name = name_of(layout),
                .is_writable = layout.is_nf4 && !layout.is_nested,
-               .has_separate_rows = false,
-               .range = {-largest_value(Scales::kF32, 1), largest_value(Scales::kF32, 1)},
-               .band_rows = layout.block}),
+               .band_rows = layout.block,
+               .range = {-largest_value(Scales::kF32, 1), largest_value(Scales::kF32, 1)}}),
         layout_(layout) {}
 
   const BitsAndBytesLayout& layout() const { return layout_; }

@@ -48,8 +48,10 @@ struct CodecTraits {
   std::int64_t block_size = 1;
   bool is_quantized = true;
   bool is_writable = false;
-  /// Whether every part holds whole rows in order, so that a range of rows is a range of bytes.
-  bool has_separate_rows = true;
+  /// Whether the parts hold bands of rows in order, apart from what belongs to no row.
+  bool is_row_major = true;
+  /// Bands start on multiples of this many rows, so that no two share a scale or a byte.
+  std::int64_t band_rows = 1;
   /// Set for the three types that activations can have.
   std::optional<Real> real;
   /// The width of a plain element, and 0 in a quantised format.
@@ -59,8 +61,6 @@ struct CodecTraits {
 
   // The rest matters only where the format is writable.
   ValueRange range;
-  /// Bands start on multiples of this, so that no two share a scale or a byte.
-  std::int64_t band_rows = 1;
   bool has_tensor_scale = false;
 };
 

@@ -119,12 +119,11 @@ class ElementCodec final : public Codec {
       : Codec({.name = type.name,
                .is_quantized = false,
                .is_writable = type.write != nullptr,
-               .has_separate_rows = type.bits % 8 == 0,
+               .band_rows = type.bits % 8 == 0 ? 1 : 8,
                .real = real,
                .element_bits = type.bits,
                .ggml_type = ggml_type,
-               .range = type.range,
-               .band_rows = type.bits % 8 == 0 ? 1 : 8}),
+               .range = type.range}),
         type_(type) {}
 
   std::vector<std::int64_t> part_bytes(std::int64_t rows, std::int64_t columns) const override {

@@ -26,7 +26,6 @@ class Fp4Codec final : public Codec {
       : Codec({.name = std::string(name),
                .block_size = tensor_scale == TensorScale::kNone ? kMxfp4Group : kNvfp4Group,
                .is_writable = true,
-               .has_separate_rows = tensor_scale == TensorScale::kNone,
                .range = {-kLargestMxfp4, kLargestMxfp4},
                .has_tensor_scale = tensor_scale != TensorScale::kNone}),
         tensor_scale_(tensor_scale) {}

@@ -22,9 +22,8 @@ class Fp8Codec : public Codec {
   Fp8Codec(const Fp8Layout& layout, float largest)
       : Codec({.name = name_of(layout),
                .is_writable = true,
-               .has_separate_rows = layout.group != kWholeTensor && layout.group_rows == 1,
-               .range = {-largest, largest},
                .band_rows = layout.group_rows,
+               .range = {-largest, largest},
                .has_tensor_scale = layout.group == kWholeTensor}),
         layout_(layout) {}
 

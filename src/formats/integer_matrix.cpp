@@ -14,9 +14,6 @@ constexpr int kWordBits = 32;
 constexpr int kWordBytes = 4;
 constexpr int kSignOfByte = 0x80;
 
-// GPTQ and AWQ store Wᵀ.
-bool is_transposed(Packing packing) { return is_gptq(packing) || packing == Packing::kAwq; }
-
 std::int64_t words_for(const IntegerLayout& layout, std::int64_t fields) {
   if (layout.packing == Packing::kPaddedRows) return divide_up(fields, kWordBits / layout.bits);
   return divide_up(fields * layout.bits, kWordBits);

@@ -54,14 +54,12 @@ GroupFit fit_group(std::span<const float> values, const IntegerLayout& layout, S
 CodecTraits traits_of(const IntegerLayout& layout) {
   const float reach = (1 << (layout.bits - 1)) - (layout.has_zero_points ? 0.5F : 0);
   const float largest = largest_value(layout.scales, reach);
-  const bool is_by_rows = is_writable(layout) || layout.packing == Packing::kBytes;
   const bool shares_words = layout.has_zero_points && layout.packing != Packing::kBytes;
   return {.name = name_of(layout),
           .is_writable = is_writable(layout),
-          .has_separate_rows = is_by_rows && layout.group != kWholeTensor && !shares_words &&
-                               !layout.has_group_indices,
-          .range = {-largest, largest},
-          .band_rows = shares_words ? fields_in_whole_words(layout) : 1};
+          .is_row_major = !is_transposed(layout.packing),
+          .band_rows = shares_words ? fields_in_whole_words(layout) : 1,
+          .range = {-largest, largest}};
 }
 
 class IntegerCodec final : public Codec {
@@ -161,7 +159,8 @@ void check(const IntegerLayout& layout) {
   require(!is_gptq(layout.packing) || bits == 2 || bits == 3 || bits == 4 || bits == 8,
           "GPTQ has 2, 3, 4 or 8 bits");
   require(!is_awq || bits == 4, "AWQ has 4 bits");
-  require(!(is_gptq(layout.packing) || is_awq) || (layout.has_zero_points && layout.group != kWholeTensor),
+  require(!(is_gptq(layout.packing) || is_awq) ||
+              (layout.has_zero_points && layout.group != kWholeTensor),
           "GPTQ and AWQ have a zero point for each group of each row");
 }
 

@@ -36,6 +36,11 @@ constexpr bool is_gptq(Packing packing) {
   return packing == Packing::kGptqV1 || packing == Packing::kGptqV2;
 }
 
+/// GPTQ and AWQ store Wᵀ.
+constexpr bool is_transposed(Packing packing) {
+  return is_gptq(packing) || packing == Packing::kAwq;
+}
+
 /// `w = scale · (code − zero point)`. Parts: codes, scales, then zero points and I32 group indices
 /// [K] where the layout has them.
 struct IntegerLayout {

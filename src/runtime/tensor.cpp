@@ -28,6 +28,18 @@ void check_shape(const Extents& shape) {
   }
 }
 
+// Whether each index of the first dimension has a run of bytes to itself in every part.
+bool has_separate_slices(const Extents& shape, const Format& format) {
+  const CodecTraits& traits = format.codec().traits();
+  const Extents slice(shape.begin() + 1, shape.end());
+  const std::int64_t rows = rows_of(slice);
+  if (!traits.is_quantized) return rows * columns_of(slice) * traits.element_bits % 8 == 0;
+  if (slice.empty() || !traits.is_row_major || rows % traits.band_rows != 0) return false;
+  std::vector<std::int64_t> sizes = part_bytes(slice, format);
+  for (std::int64_t& size : sizes) size *= shape.front();
+  return sizes == part_bytes(shape, format);
+}
+
 }  // namespace
 
 std::int64_t rows_of(const Extents& shape) {
@@ -101,8 +113,7 @@ Tensor Tensor::operator[](std::int64_t index) const {
   if (shape().empty() || index < 0 || index >= shape().front()) {
     fail("index {} is outside shape {}", index, describe(shape()));
   }
-  if (!format().codec().traits().has_separate_rows ||
-      (shape().size() == 1 && format().is_quantized())) {
+  if (!has_separate_slices(shape(), format())) {
     fail("{} of shape {} interleaves its first dimension; dequantize it first", format().name(),
          describe(shape()));
   }

@@ -206,6 +206,24 @@ TEST(Lowering, KeepsTheValuesOfArbitraryBytes) {
   }
 }
 
+TEST(Stacks, GiveAnExpertsOwnValuesOrRefuse) {
+  std::set<std::string> sliced;
+  for (const Format& format : all_formats()) {
+    for (const std::int64_t rows : {31, 128}) {
+      const Tensor stack = random({2, rows, round_up(3, format.block_size())}, format);
+      const std::string error = error_of([&] {
+        const Floats all = values_of(stack);
+        EXPECT_TRUE(are_equal(values_of(stack[1]), {all.begin() + std::ssize(all) / 2, all.end()}))
+            << format.name() << " " << rows;
+        sliced.insert(format.name());
+      });
+      EXPECT_THAT(error, testing::AnyOf("no error", HasSubstr("dequantize it first")));
+    }
+  }
+  EXPECT_THAT(sliced, testing::IsSupersetOf({"q4_k", "i3", "int4g128", "uint4g128", "fp8g128x128",
+                                             "mxfp4-safetensors"}));
+}
+
 TEST(Random, IsRepeatableAndOfOrdinarySize) {
   for (const Format& format : all_formats()) {
     SCOPED_TRACE(format.name());

@@ -1,7 +1,7 @@
 #pragma once
 
-// The grids of the IQ1, IQ2 and IQ3 types. They are data that the formats are defined by, chosen by
-// Iwan Kawrakow for llama.cpp, and cannot be derived.
+// The grids of the IQ1, IQ2 and IQ3 types. They are data that define those formats, and
+// cannot be derived.
 //
 // Source: the tables `iq1s_grid`, `iq2xxs_grid`, `iq2xs_grid`, `iq2s_grid`, `iq3xxs_grid` and
 // `iq3s_grid` in src/ggml-common.h of ggml-org/ggml at commit d99724f2, copyright 2023-2026 The
