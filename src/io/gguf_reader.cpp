@@ -235,6 +235,7 @@ GgufFile read_gguf(const Region& file) {
     fail("its general.alignment is {}, not a count of bytes below 2^32", alignment);
   }
   std::vector<Record> records;
+  records.reserve(tensor_count);
   for (std::uint64_t index = 0; index < tensor_count; ++index) {
     records.push_back(read_record(cursor));
   }

@@ -108,7 +108,7 @@ Folder::Folder(std::string path) : path_(std::move(path)) {
 std::string Folder::find(std::string_view name) const {
   if (std::binary_search(names_.begin(), names_.end(), name)) return path_ + std::string(name);
   for (const std::string& own : names_) {
-    if (compare_ignoring_case(own, name) == 0) return path_ + own;
+    if (equal_ignoring_case(own, name)) return path_ + own;
   }
   return {};
 }

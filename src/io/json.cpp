@@ -230,12 +230,12 @@ Json Json::operator[](std::string_view key) const {
   Json other_case;
   for_each_member([&](const std::string& name, Json value) {
     if (name == key) exact = value;
-    if (compare_ignoring_case(name, key) == 0) other_case = value;
+    if (equal_ignoring_case(name, key)) other_case = value;
   });
   return exact.value_or(other_case);
 }
 
-void Json::for_each_member(FunctionRef<void(std::string, Json)> visit) const {
+void Json::for_each_member(FunctionRef<void(const std::string&, Json)> visit) const {
   Scanner scanner(text_);
   if (!scanner.take('{') || scanner.take('}')) return;
   do {

@@ -43,7 +43,7 @@ class Json {
   Json operator[](std::string_view key) const;
 
   /// These do nothing for a value of another kind.
-  void for_each_member(FunctionRef<void(std::string, Json)> visit) const;
+  void for_each_member(FunctionRef<void(const std::string&, Json)> visit) const;
   void for_each_item(FunctionRef<void(Json)> visit) const;
 
   /// The items of an array of at most `kMostRank` counts. Throws, naming `what`, for all else.

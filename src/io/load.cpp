@@ -110,11 +110,9 @@ Shards shards_of_file(const std::string& path, const Folder& folder) {
 
   in_file(path, [&] { check_limit(numbered->count, kMostFiles, "parts"); });
   Shards shards;
-  // gpt-oss counts from 0, up to and with the last number.
-  if (is_regular_file(numbered->part(0))) shards.paths.push_back(numbered->part(0));
-  for (std::int64_t number = 1; number <= numbered->count; ++number) {
-    const bool is_optional = number == numbered->count && std::ssize(shards.paths) == number;
-    if (is_optional && !is_regular_file(numbered->part(number))) break;
+  // gpt-oss counts from 0, and still has a part with the last number.
+  const std::int64_t first = is_regular_file(numbered->part(0)) ? 0 : 1;
+  for (std::int64_t number = first; number <= numbered->count; ++number) {
     shards.paths.push_back(numbered->part(number));
   }
   return shards;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <numeric>
 
 #include "base/fail.hpp"
@@ -10,20 +11,20 @@
 namespace subtile {
 namespace {
 
+std::size_t hash_ignoring_case(std::string_view name) {
+  return std::hash<std::string>()(io::lower_case(name));
+}
+
 std::optional<std::size_t> find_position(const ModelState& state, std::string_view name) {
-  const auto compare = [&](std::size_t position) {
-    return io::compare_ignoring_case(state.infos[position].name, name);
+  const auto name_of = [&](ModelState::Key key) -> std::string_view {
+    return state.infos[key.position].name;
   };
-  const auto end = state.by_name.end();
-  const auto first = std::partition_point(state.by_name.begin(), end,
-                                          [&](std::size_t at) { return compare(at) < 0; });
-  const auto last =
-      std::partition_point(first, end, [&](std::size_t at) { return compare(at) == 0; });
-  if (last - first == 1) return *first;
-  const auto exact = std::partition_point(
-      first, last, [&](std::size_t at) { return state.infos[at].name < name; });
-  if (exact != last && state.infos[*exact].name == name) return *exact;
-  return {};
+  const auto alike =
+      std::ranges::equal_range(state.keys, hash_ignoring_case(name), {}, &ModelState::Key::hash);
+  const auto exact = std::ranges::lower_bound(alike, name, {}, name_of);
+  if (exact != alike.end() && name_of(*exact) == name) return exact->position;
+  if (alike.size() != 1 || !io::equal_ignoring_case(name_of(alike.front()), name)) return {};
+  return alike.front().position;
 }
 
 // The fewest edits that turn `wanted` into some stretch of `name`, so that a name without its
@@ -67,19 +68,19 @@ std::string nearest_names(const std::vector<TensorInfo>& infos, std::string_view
 
 void ModelState::set_entries(std::vector<io::Entry> entries) {
   infos.reserve(entries.size());
+  tensors.reserve(entries.size());
   for (io::Entry& entry : entries) {
-    by_name.push_back(infos.size());
+    keys.push_back({hash_ignoring_case(entry.info.name), infos.size()});
     infos.push_back(std::move(entry.info));
     tensors.push_back(std::move(entry.tensor));
   }
-  std::sort(by_name.begin(), by_name.end(), [&](std::size_t a, std::size_t b) {
-    const int order = io::compare_ignoring_case(infos[a].name, infos[b].name);
-    return order != 0 ? order < 0 : infos[a].name < infos[b].name;
-  });
-  const auto twice = std::adjacent_find(
-      by_name.begin(), by_name.end(),
-      [&](std::size_t a, std::size_t b) { return infos[a].name == infos[b].name; });
-  if (twice != by_name.end()) fail("it has two tensors named {}", io::quote(infos[*twice].name));
+  const auto precedes = [&](Key a, Key b) {
+    return a.hash != b.hash ? a.hash < b.hash : infos[a.position].name < infos[b.position].name;
+  };
+  std::ranges::sort(keys, precedes);
+  const auto twice = std::ranges::adjacent_find(keys, std::not_fn(precedes));
+  if (twice != keys.end())
+    fail("it has two tensors named {}", io::quote(infos[twice->position].name));
 }
 
 const TensorInfo& Model::info(std::string_view name) const {
@@ -117,8 +118,8 @@ std::vector<MetadataEntry> Model::metadata() const {
     entries.push_back({std::string(key.name), key.json()});
   for (const auto& [key, value] : state_->safetensors_metadata)
     entries.push_back({key, io::json_string(value)});
-  state_->config.for_each_member([&](std::string key, io::Json value) {
-    entries.push_back({std::move(key), value.portable_text()});
+  state_->config.for_each_member([&](const std::string& key, io::Json value) {
+    entries.push_back({key, value.portable_text()});
   });
   return entries;
 }

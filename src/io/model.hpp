@@ -30,8 +30,14 @@ struct ModelState {
   std::vector<TensorInfo> infos;
   /// One for each of `infos`, and empty where that has a problem.
   std::vector<std::optional<Tensor>> tensors;
-  /// Positions in `infos`, sorted by name. Letter case only breaks ties.
-  std::vector<std::size_t> by_name;
+
+  struct Key {
+    /// Of the name in lower case.
+    std::size_t hash;
+    std::size_t position;
+  };
+  /// Sorted by hash and then name, so that names made to collide still cost only a binary search.
+  std::vector<Key> keys;
 };
 
 }  // namespace subtile

@@ -40,9 +40,9 @@ StoredArray read_array(std::string name, Json record, const Region& data) {
   Json shape;
   Json offsets;
   record.for_each_member([&](const std::string& key, Json value) {
-    if (compare_ignoring_case(key, "dtype") == 0) type = value;
-    if (compare_ignoring_case(key, "shape") == 0) shape = value;
-    if (compare_ignoring_case(key, "data_offsets") == 0) offsets = value;
+    if (equal_ignoring_case(key, "dtype")) type = value;
+    if (equal_ignoring_case(key, "shape")) shape = value;
+    if (equal_ignoring_case(key, "data_offsets")) offsets = value;
   });
   if (!type.is_string()) fail("it has no dtype");
   check_limit(type.text().size(), kMostNameBytes, "bytes in its dtype");
@@ -105,12 +105,12 @@ SafetensorsFile read_safetensors(const Region& file) {
   // Room that is never touched costs nothing, while growing would hold two copies at once.
   constexpr std::int64_t kShortestRecord = 48;
   result.arrays.reserve(std::min(kMostTensorsInFile, start / kShortestRecord));
-  header.for_each_member([&](std::string name, Json record) {
+  header.for_each_member([&](const std::string& name, Json record) {
     check_limit(name.size(), kMostNameBytes, "bytes in one name");
     if (name == kMetadataKey) {
-      record.for_each_member([&](std::string key, Json value) {
+      record.for_each_member([&](const std::string& key, Json value) {
         check_limit(result.metadata.size() + 1, kMostMetadataKeys, "metadata keys or more");
-        result.metadata.emplace_back(std::move(key), value.string());
+        result.metadata.emplace_back(key, value.string());
       });
       return;
     }

@@ -32,11 +32,8 @@ std::string upper_case(std::string_view text) {
   return result;
 }
 
-int compare_ignoring_case(std::string_view a, std::string_view b) {
-  for (std::size_t at = 0; at < std::min(a.size(), b.size()); ++at) {
-    if (a[at] != b[at] && lower(a[at]) != lower(b[at])) return lower(a[at]) - lower(b[at]);
-  }
-  return (a.size() > b.size()) - (a.size() < b.size());
+bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, {}, lower, lower);
 }
 
 char32_t take_character(std::string_view& text) {

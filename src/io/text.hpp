@@ -11,8 +11,7 @@ namespace subtile::io {
 std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);
 
-/// Negative, zero or positive as `a` sorts before, with or after `b` when letter case is ignored.
-int compare_ignoring_case(std::string_view a, std::string_view b);
+bool equal_ignoring_case(std::string_view a, std::string_view b);
 
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;

@@ -7,4 +7,5 @@ target_sources(subtile_internal PRIVATE
   devices.cpp
   matmul.cpp
   quantize.cpp
+  relative_error.cpp
   weights.cpp)

@@ -1,94 +1,22 @@
 #include <subtile/convert.hpp>
 
-#include <algorithm>
-#include <cmath>
 #include <unordered_set>
 
 #include <subtile/quantize.hpp>
 
-#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "formats/layouts.hpp"
 #include "io/input_file.hpp"
 #include "io/text.hpp"
 #include "ops/convert_choice.hpp"
+#include "ops/relative_error.hpp"
 #include "runtime/tensor.hpp"
-#include "runtime/thread_pool.hpp"
 
 namespace subtile {
 namespace {
 
 // Pages of the source are given back after this many bytes, so they never add up to the model.
 constexpr std::int64_t kReleaseBytes = std::int64_t{16} << 20;
-constexpr std::int64_t kValuesInTask = 1 << 16;
-
-// Reads rows of any format. Decoders give floats, which would hide what wider types lose.
-class RowReader {
- public:
-  explicit RowReader(const Tensor& tensor)
-      : format_(tensor.format()), matrix_(packed_matrix(tensor)), values_(matrix_.columns) {}
-
-  const std::vector<double>& read(std::int64_t row) {
-    const std::string& name = format_.name();
-    if (name == "f64") return widen<double>(row);
-    if (name == "i64") return widen<std::int64_t>(row);
-    if (name == "u64") return widen<std::uint64_t>(row);
-    if (name == "i32") return widen<std::int32_t>(row);
-    if (name == "u32") return widen<std::uint32_t>(row);
-    floats_.resize(values_.size());
-    format_.codec().decode_row(matrix_, row, floats_);
-    std::ranges::copy(floats_, values_.begin());
-    return values_;
-  }
-
- private:
-  template <class Number>
-  const std::vector<double>& widen(std::int64_t row) {
-    const std::byte* start = matrix_.parts.front().data() + row * values_.size() * sizeof(Number);
-    for (std::size_t column = 0; column < values_.size(); ++column) {
-      values_[column] = static_cast<double>(io::number_at<Number>(start + column * sizeof(Number)));
-    }
-    return values_;
-  }
-
-  Format format_;
-  PackedMatrix matrix_;
-  std::vector<float> floats_;
-  std::vector<double> values_;
-};
-
-struct Squares {
-  double difference = 0;
-  double source = 0;
-};
-
-double relative_error(const Tensor& result, const Tensor& source) {
-  if (source.size() == 0) return 0;
-  const PackedMatrix matrix = packed_matrix(source);
-  const std::int64_t rows_in_task = divide_up(kValuesInTask, matrix.columns);
-  // A sum for each task, so that the total does not depend on the threads.
-  std::vector<Squares> sums(divide_up(matrix.rows, rows_in_task));
-  parallel_for(std::ssize(sums), threads(), [&](std::int64_t task, int) {
-    RowReader source_rows(source);
-    RowReader result_rows(result);
-    Squares sum;
-    for (std::int64_t row = task * rows_in_task;
-         row < std::min((task + 1) * rows_in_task, matrix.rows); ++row) {
-      const std::vector<double>& before = source_rows.read(row);
-      const std::vector<double>& after = result_rows.read(row);
-      for (std::int64_t column = 0; column < matrix.columns; ++column) {
-        if (!std::isfinite(before[column])) continue;  // `quantize` keeps these or throws.
-        sum.difference += (after[column] - before[column]) * (after[column] - before[column]);
-        sum.source += before[column] * before[column];
-      }
-    }
-    sums[task] = sum;
-  });
-  Squares total;
-  for (const Squares& sum : sums)
-    total = {total.difference + sum.difference, total.source + sum.source};
-  return total.difference == 0 ? 0 : std::sqrt(total.difference / total.source);
-}
 
 Tensor in_format(const Tensor& source, const Format& format) {
   if (source.format().name() != kNvfp4ModelOpt || format.name() != kNvfp4Compressed)

@@ -16,10 +16,10 @@ using io::Container;
 
 // Parts of the names of matrices that llama.cpp adds, scales or convolves by, in operations that
 // take only floats, and of its expert routers, which are small and sensitive.
-constexpr std::array<std::string_view, 17> kFloatsInGguf = {
-    "norm",        ".bias",          "ffn_gate_inp", "conv",   "position_embd",  "pos_embd",
-    "token_types", "attn_rel_b",     "ssm_a",        "ssm_d.", "time_mix_first", "time_mix_lerp",
-    "time_mix_w",  "time_mix_decay", "_mix_lerp",    "altup",  "patch_embd"};
+constexpr std::array<std::string_view, 16> kFloatsInGguf = {
+    "norm",           ".bias",      "ffn_gate_inp", "conv",      "position_embd",  "pos_embd",
+    "token_types",    "attn_rel_b", "ssm_a",        "ssm_d",     "time_mix_first", "time_mix_w",
+    "time_mix_decay", "_mix_lerp",  "altup",        "patch_embd"};
 
 // The same for modules that compressed-tensors' readers do not unpack: all but the linear layers.
 constexpr std::array<std::string_view, 9> kFloatsInFolder = {

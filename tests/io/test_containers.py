@@ -157,6 +157,13 @@ def test_a_missing_shard_is_named(subtile, sharded, has_index):
     assert "link to a missing file" in message
 
 
+def test_shards_may_count_from_zero(inspect, file_of, tmp_path):
+    for number in range(3):
+        data = raw.safetensors_bytes({f"w{number}": normal(1)})
+        file_of(f"model-0000{number}-of-00002.safetensors", data)
+    assert list(inspect(tmp_path)) == ["w0", "w1", "w2"]
+
+
 def test_the_index_picks_among_copies_and_is_held_to_its_word(subtile, decode, file_of, tmp_path):
     file_of("a.safetensors", raw.safetensors_bytes({"w": normal(1), "v": normal(3)}))
     file_of("b.safetensors", raw.safetensors_bytes({"w": normal(2)}))

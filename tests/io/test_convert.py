@@ -199,3 +199,13 @@ def test_converting_takes_memory_for_a_few_tensors(peak_memory, file_of, tmp_pat
     peak, message = peak_memory("convert", path, tmp_path / "out.gguf", "--format", "q4_0")
     assert message == ""
     assert peak < 15 * size
+
+
+def test_infinities_and_nans_are_kept_and_do_not_hide_the_error(subtile, tmp_path):
+    values = np.float32([np.inf, np.nan, 0.1])
+    np.save(tmp_path / "x.npy", values)
+    call = ["convert", tmp_path / "x.npy", tmp_path / "y.npy", "--format"]
+    (record,) = subtile.records(*call, "f16")
+    assert_array_equal(np.load(tmp_path / "y.npy"), values.astype(np.float16))
+    assert record["error"] == pytest.approx(abs(float(np.float16(0.1)) - 0.1) / 0.1, 1e-3)
+    assert "tensor 'x': i8 holds values from" in subtile.error(*call, "i8")

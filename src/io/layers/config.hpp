@@ -27,7 +27,7 @@ Json quantization_section(Json model_config);
 /// configuration leaves out is empty or zero.
 struct QuantizationConfig {
   /// Takes in one file's settings. Throws if a value is of the wrong kind.
-  void add(Json settings);
+  void add(Json object);
 
   /// Why a configuration file could not be read.
   std::string problem;
