@@ -55,17 +55,21 @@ void copy_codes(std::span<const std::uint8_t> codes, const Lane& target) {
 
 void pack_codes(std::span<const std::uint8_t> codes, int bits, const Lane target) {
   if (bits == 16) return copy_codes<std::uint16_t>(codes, target);
-  if (bits >= 8) return copy_codes<std::uint32_t>(codes, target);
+  if (bits == 32) return copy_codes<std::uint32_t>(codes, target);
   std::uint64_t pending = 0;
   int pending_bits = 0;
   std::size_t index = 0;
-  for (const std::uint64_t code : codes) {
+  const auto append = [&](std::uint64_t code) {
     pending |= code << pending_bits;
     pending_bits += bits;
-    if (pending_bits >= 32) {
-      target.set(index++, static_cast<std::uint32_t>(pending));
-      pending >>= 32;
-      pending_bits -= 32;
+    if (pending_bits < 32) return;
+    target.set(index++, static_cast<std::uint32_t>(pending));
+    pending >>= 32;
+    pending_bits -= 32;
+  };
+  for (std::size_t first = 0; first < codes.size(); first += kChunk) {
+    for (int strand = 0; strand < kStrands; ++strand) {
+      for (int column = strand; column < kChunk; column += kStrands) append(codes[first + column]);
     }
   }
 }

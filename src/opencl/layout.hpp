@@ -9,8 +9,8 @@
 //              s[group][row], z or m[group][row]
 //
 // A row's codes are one stream of bits, lowest first, so a chunk of b-bit codes is b 32-bit words.
-// (Dense 16-bit weights have 16-bit words.) Scales keep the type that the encoding names, and
-// arrays that it lacks are empty. A range of panels is itself a prepared matrix.
+// Dense 16- and 32-bit weights are a word each, in order. Scales keep the type that the encoding
+// names, and arrays that it lacks are empty. A range of panels is itself a prepared matrix.
 
 #include <cstddef>
 #include <cstdint>
@@ -23,6 +23,11 @@ namespace subtile::opencl {
 
 /// The columns that a kernel takes at a time. Rows are padded to a multiple of it.
 inline constexpr int kChunk = 32;
+
+/// A chunk's columns are dealt in turn to this many runs of its bit stream. A GPU's compiler puts
+/// each load just before its first use, so columns in order would keep one word in flight at a
+/// time, which is too few to cover the latency of memory.
+inline constexpr int kStrands = 2;
 
 /// A kernel argument, declared again in `kernels/decode.cl`.
 struct Geometry {

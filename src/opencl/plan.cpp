@@ -9,20 +9,15 @@ namespace {
 
 constexpr int kFloatBytes = sizeof(float);
 constexpr int kTableBytes = sizeof(Encoding::table);
-// OpenCL does not say how many work-items a compute unit keeps in flight.
-constexpr int kItemsToFillUnit = 768;
 
 WorkShape streaming_shape(const Variant& variant, const Layout& layout, const Properties& device) {
   const int item_bytes = variant.tokens * variant.lanes * kFloatBytes;
   int items = layout.panel_rows / variant.lanes;
-  // Slices of k double until the matrix fills the device. They never depend on M, so that neither
-  // does the order of a sum.
-  const auto wants_more = [&] {
-    if (variant.is_for_cpu) return false;
-    return items < 64 || (!device.is_cpu && items < 256 &&
-                          layout.panels * items < device.compute_units * kItemsToFillUnit);
-  };
-  while (wants_more() && 2 * items <= device.most_items &&
+  // Slices of k double up to a full group. They never depend on M, so neither does a sum's order.
+  // PoCL compiles for each size of group, so a CPU that is forced to a GPU's shape keeps to one.
+  const std::int64_t busy_items = std::max<std::int64_t>(items * layout.geometry.chunks, 64);
+  const std::int64_t wanted = device.is_cpu ? 64 : std::min<std::int64_t>(busy_items, 256);
+  while (!variant.is_for_cpu && items < wanted && 2 * items <= device.most_items &&
          2 * items * item_bytes + kTableBytes <= device.local_bytes) {
     items *= 2;
   }
@@ -66,19 +61,21 @@ std::optional<Plan> plan_variant(std::size_t index, const Problem& problem, cons
               .staged_bytes = staged_tokens * layout.columns() * kFloatBytes};
 }
 
-/// The time for one weight, in multiply-adds at the device's peak rate.
+/// The time for one weight, in multiply-adds at the device's peak rate. The constants are fitted to
+/// an H100, and for the blocked mainloop to PoCL on a Zen 3.
 double cost(const Plan& plan, const Problem& problem, const Properties& device) {
   const Variant& variant = kVariants[plan.variant];
   const auto passes = static_cast<double>(plan.token_blocks);
   switch (variant.mainloop) {
-    case Mainloop::kStreaming: return passes * (4 + 1.6 * variant.tokens);
+    case Mainloop::kStreaming: return passes * (4 + 1.9 * variant.tokens);
     case Mainloop::kBlocked: return passes * 6 + 1.2 * round_up(problem.m, plan.shape.tile_tokens);
     case Mainloop::kTiled: break;
   }
   // A tile runs along all of k, so a few tiles leave most of the device idle.
   const double tiles_a_unit = passes * plan.row_blocks / device.compute_units;
   const double local_penalty = device.has_local_memory ? 1 : 2;
-  return passes * variant.tokens * 1.4 * local_penalty * (1 + 1 / tiles_a_unit);
+  const double idle_penalty = std::max(1 + 0.6 / tiles_a_unit, 1.55 / tiles_a_unit);
+  return passes * variant.tokens * 1.4 * local_penalty * idle_penalty;
 }
 
 }  // namespace

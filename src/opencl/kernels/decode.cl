@@ -1,6 +1,6 @@
 // Reads the layout of `layout.hpp`: one column of LANES neighbouring rows at a time, as f32.
 // The host defines the encoding (VALUES, BITS, ZERO, TABLE, GROUP, SCALES, OFFSETS, HAS_FACTORS)
-// and the sizes PANEL, CHUNK and SUPERBLOCK.
+// and the sizes PANEL, CHUNK, STRANDS and SUPERBLOCK.
 //
 // Kernels unroll their loop over a chunk's columns, which turns every position below into a
 // constant and merges the loads of one word.
@@ -78,11 +78,7 @@ INLINE Rows rows_at(global const uchar* weights, Geometry geometry, ulong row,
   (*(global const WIDE(type)*)ENTRY(type, rows, section, index))
 
 INLINE Floats load_f16(Rows rows, ulong section, size_t index) {
-#if LANES == 1
-  return vload_half(0, (global const half*)ENTRY(ushort, rows, section, index));
-#else
-  return WIDE(vloada_half)(0, (global const half*)ENTRY(ushort, rows, section, index));
-#endif
+  return from_f16(LOAD(ushort, rows, section, index));
 }
 
 INLINE Floats load_bf16(Rows rows, ulong section, size_t index) {
@@ -147,7 +143,8 @@ INLINE Words window_at(Rows rows, uint chunk, uint bit) {
   const Words low = LOAD(uint, rows, 0, word);
   if (bit % 32 < 16) return low;
   if (bit % 32 + BITS <= 32) return low >> 16;
-  return low >> 16 | LOAD(uint, rows, 0, word + 1) << 16;
+  // Two shifts would become a funnel shift, which Oclgrind cannot run.
+  return upsample(to_halfwords(LOAD(uint, rows, 0, word + 1)), to_halfwords(low >> 16));
 }
 
 INLINE Floats look_up(local const float* table, Words code) {
@@ -169,8 +166,9 @@ INLINE Floats value_at(Rows rows, Floats zero, uint chunk, uint column) {
 #elif VALUES == VALUES_BF16
   return load_bf16(rows, 0, (size_t)chunk * CHUNK + column);
 #else
-  const Words window = window_at(rows, chunk, column * BITS);
-  const uint position = column * BITS % 16;
+  const uint slot = column % STRANDS * (CHUNK / STRANDS) + column / STRANDS;
+  const Words window = window_at(rows, chunk, slot * BITS);
+  const uint position = slot * BITS % 16;
   const uint mask = (1u << BITS) - 1;
 #if VALUES == VALUES_INTEGER
   // Under the exponent of 2^(23 − position), the mantissa bit at `position` is worth one. So the

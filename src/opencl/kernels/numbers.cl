@@ -19,11 +19,16 @@ typedef WIDE(uint) Words;
 #define as_words WIDE(as_uint)
 #define to_floats WIDE(convert_float)
 #define to_words WIDE(convert_uint)
+#define to_halfwords WIDE(convert_ushort)
 
 // The host's `Real`.
 #define REAL_F16 0
 #define REAL_BF16 1
 #define REAL_F32 2
+
+// Takes bits that are already loaded, because a driver may split `vloada_halfn` from global memory
+// into one load an element.
+INLINE Floats from_f16(WIDE(ushort) bits) { return WIDE(vload_half)(0, (const half*)&bits); }
 
 INLINE float load_real(global const uchar* array, int type, ulong index) {
   if (type == REAL_F32) return ((global const float*)array)[index];

@@ -15,7 +15,8 @@
 
 INLINE void load_columns(global const uchar* x, float* columns) {
 #if INPUT == REAL_F16
-  vstore8(vloada_half8(0, (global const half*)x), 0, columns);
+  const uint4 pairs = *(global const uint4*)x;
+  vstore8(vload_half8(0, (const half*)&pairs), 0, columns);
 #elif INPUT == REAL_BF16
   const uint4 pairs = *(global const uint4*)x;
   float8 values;

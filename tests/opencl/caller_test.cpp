@@ -1,0 +1,155 @@
+// A program that has a context, queues and buffers of its own.
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include <algorithm>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <subtile/check.hpp>
+#include <subtile/subtile.hpp>
+
+namespace subtile {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+// K is ragged, so that each product also stages x in scratch memory.
+constexpr std::int64_t kM = 3;
+constexpr std::int64_t kN = 40;
+constexpr std::int64_t kK = 200;
+
+class Caller : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    const std::vector<Device> all = devices();
+    const auto found = std::ranges::find(all, DeviceKind::kOpenCl, &Device::kind);
+    if (found == all.end()) GTEST_SKIP() << "there is no OpenCL device";
+    listed_ = *found;
+    id_ = opencl_handles(listed_).device;
+    // One for all tests, since each context builds its own kernels.
+    static auto* const shared = clCreateContext(nullptr, 1, &id_, nullptr, nullptr, nullptr);
+    context_ = shared;
+    device_ = opencl_device(context_, id_);
+  }
+
+  std::shared_ptr<_cl_command_queue> make_queue(cl_context context,
+                                                cl_command_queue_properties properties = 0) const {
+    return {clCreateCommandQueue(context, id_, properties, nullptr), clReleaseCommandQueue};
+  }
+
+  /// A view of a new buffer of `floats`, which it owns.
+  Tensor wrap(cl_context context, std::size_t floats, const Extents& shape) const {
+    cl_mem buffer = clCreateBuffer(context, 0, floats * sizeof(float), nullptr, nullptr);
+    return view(buffer, shape, "f32", device_,
+                std::shared_ptr<_cl_mem>(buffer, clReleaseMemObject));
+  }
+
+  Device listed_;
+  Device device_;
+  cl_device_id id_ = nullptr;
+  cl_context context_ = nullptr;
+  Tensor packed_ = random({kN, kK}, "f16");
+};
+
+TEST_F(Caller, AContextIsOneDevice) {
+  EXPECT_NE(device_, listed_);
+  EXPECT_EQ(opencl_device(context_, id_), device_);
+  EXPECT_EQ(opencl_handles(device_).context, context_);
+  EXPECT_EQ(opencl_device(opencl_handles(listed_).context, id_), listed_);
+  EXPECT_THAT(devices(), ::testing::Contains(device_));
+}
+
+TEST_F(Caller, AProductTakesItsPlaceInTheQueueWithoutWaiting) {
+  const auto queue = make_queue(context_);
+  const Weights weights = prepare(packed_, device_);
+  const Tensor host_x = random({kM, kK}, "f32");
+  const Tensor host_y = empty({kM, kN}, "f32");
+  const Tensor x = wrap(context_, kM * kK, host_x.shape());
+  const Tensor y = wrap(context_, kM * kN, host_y.shape());
+  const Tensor workspace = empty({workspace_bytes(x, weights)}, "u8", device_);
+
+  // x arrives only after matmul has returned.
+  cl_event gate = clCreateUserEvent(context_, nullptr);
+  ASSERT_EQ(clEnqueueWriteBuffer(queue.get(), static_cast<cl_mem>(x.data()), CL_FALSE, 0, x.bytes(),
+                                 host_x.data(), 1, &gate, nullptr),
+            CL_SUCCESS);
+  matmul(x, weights, y, {.stream = {queue.get()}, .workspace = workspace});
+  clSetUserEventStatus(gate, CL_COMPLETE);
+  ASSERT_EQ(clEnqueueReadBuffer(queue.get(), static_cast<cl_mem>(y.data()), CL_TRUE, 0, y.bytes(),
+                                host_y.data(), 0, nullptr, nullptr),
+            CL_SUCCESS);
+  clReleaseEvent(gate);
+
+  EXPECT_LT(Reference(host_x, packed_).check(host_y).error, 2e-5);
+}
+
+TEST_F(Caller, ThreadsShareKernelsOnSharedAndSeparateQueues) {
+  constexpr int kThreads = 4;
+  constexpr int kRuns = 50;
+  const std::vector queues = {make_queue(context_), make_queue(context_)};
+  const Weights weights = prepare(packed_, device_);
+  std::vector<double> worst(kThreads);
+  std::vector<std::jthread> callers;
+  callers.reserve(kThreads);
+  for (int index = 0; index < kThreads; ++index) {
+    callers.emplace_back([&, index] {
+      const Stream stream{queues[index % 2].get()};
+      const Tensor x = to(random({kM, kK}, "f32", index), device_);
+      const Reference reference(x, packed_);
+      std::vector<Tensor> results;
+      results.reserve(kRuns);
+      for (int run = 0; run < kRuns; ++run)
+        results.push_back(matmul(x, weights, {.stream = stream}));
+      synchronize(device_, stream);
+      for (const Tensor& y : results)
+        worst[index] = std::max(worst[index], reference.check(y).error);
+    });
+  }
+  callers.clear();
+  EXPECT_THAT(worst, ::testing::Each(::testing::Lt(2e-5)));
+}
+
+TEST_F(Caller, WrongHandlesAreNamed) {
+  const Weights weights = prepare(packed_, device_);
+  const Tensor x = wrap(context_, kM * kK, {kM, kK});
+  cl_context other = opencl_handles(listed_).context;
+  const auto error_of = [](auto call) -> std::string {
+    try {
+      call();
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "no error";
+  };
+
+  EXPECT_EQ(error_of([&] { matmul(x, weights, wrap(context_, 100, {kM, kN})); }),
+            "y needs 480 bytes, but its OpenCL buffer has 400");
+  EXPECT_THAT(error_of([&] { matmul(wrap(other, kM * kK, {kM, kK}), weights); }),
+              HasSubstr("x is a buffer of another OpenCL context"));
+  EXPECT_THAT(error_of([&] { matmul(x, weights, {.stream = {make_queue(other).get()}}); }),
+              HasSubstr("a queue of another OpenCL context"));
+  const auto unordered = make_queue(context_, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+  EXPECT_THAT(error_of([&] { matmul(x, weights, {.stream = {unordered.get()}}); }),
+              HasSubstr("out-of-order"));
+  EXPECT_THAT(error_of([&] { opencl_device(nullptr, id_); }), HasSubstr("CL_INVALID_CONTEXT"));
+  EXPECT_THAT(error_of([&] { opencl_device(context_, nullptr); }), HasSubstr("not one of the"));
+  EXPECT_EQ(error_of([&] { opencl_handles(Device()); }), "cpu is not an OpenCL device");
+}
+
+TEST_F(Caller, ABufferAboveTheLimitGivesBothSizes) {
+  cl_ulong limit = 0;
+  clGetDeviceInfo(id_, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof limit, &limit, nullptr);
+  EXPECT_THAT([&] { empty({static_cast<std::int64_t>(limit) + 1}, "u8", device_); },
+              ThrowsMessage<Error>(::testing::AllOf(HasSubstr(std::to_string(limit + 1)),
+                                                    HasSubstr(std::to_string(limit)))));
+}
+
+}  // namespace
+}  // namespace subtile

@@ -1,0 +1,77 @@
+// The conformance suite sees only the layout and work shapes of the devices that are present. Here
+// one device takes on those of others. The products are small enough for Oclgrind.
+
+#include <gtest/gtest.h>
+
+#include "opencl/backend.hpp"
+#include "opencl/kernel.hpp"
+#include "ops/inputs.hpp"
+#include "ops/judge.hpp"
+#include "ops/synthetic.hpp"
+
+namespace subtile::opencl {
+namespace {
+
+using namespace subtile::testing;
+
+constexpr Properties kLargeGpu{.local_bytes = 32768, .compute_units = 100, .most_items = 256};
+constexpr Properties kSmallGpu{.local_bytes = 20000, .compute_units = 1, .most_items = 64};
+constexpr Properties kWideCpu{.is_cpu = true, .most_items = 1, .vector_floats = 16};
+
+class Kernels : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (find_backend(0) == nullptr) GTEST_SKIP() << "there is no OpenCL device";
+  }
+
+  static Device posing_as(const Properties& properties) {
+    cl_device_id device = handles_of(0).device;
+    const cl::Context context(clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr));
+    return {DeviceKind::kOpenCl, adopt_context(context(), device, properties)};
+  }
+
+  /// Every plan, on a matrix that is ragged for every tile.
+  static void judge_ragged(Device device, const Corner& corner, std::int64_t m) {
+    const std::int64_t k = corner.encoding.has_two_levels() ? 264 : 50;
+    Judge judge(device);
+    judge.load(synthesize(corner, 35, k, Fill::kExact).tensor());
+    judge.dequantize("bf16");
+    judge.multiply({whole_input(m, k).as("f16"), Activations::kExact, Demand::kExact, true, true});
+    EXPECT_EQ(judge.faults(), 0) << corner.name();
+  }
+
+  /// Between them they take each path through the decoder that loads from another array.
+  static std::vector<Corner> varied_corners() {
+    if (wants_slow_cases()) return corners();
+    return {
+        {{.bits = 5, .group = 16, .scales = Scales::kInt8UnderF16, .offsets = Offsets::kMinimums}},
+        {.encoding = {.values = Values::kTable,
+                      .bits = 2,
+                      .table = {-3, 1, 0, 7},
+                      .group = 48,
+                      .scales = Scales::kE8M0,
+                      .has_factors = true},
+         .is_gathered = true}};
+  }
+};
+
+TEST_F(Kernels, LargeGpuReadsEachTypeOfXInPlace) {
+  constexpr std::int64_t kK = 64;
+  Judge judge(posing_as(kLargeGpu));
+  judge.load(synthesize(common_corner(), 33, kK, Fill::kExact).tensor());
+  for (const char* format : kInputFormats) { judge.multiply({whole_input(1, kK).as(format), Activations::kExact, Demand::kExact, true}); }
+  EXPECT_EQ(judge.faults(), 0);
+}
+
+TEST_F(Kernels, SmallGpuDecodes) {
+  const Device device = posing_as(kSmallGpu);
+  for (const Corner& corner : varied_corners()) judge_ragged(device, corner, 5);
+}
+
+TEST_F(Kernels, WideCpuDecodes) {
+  const Device device = posing_as(kWideCpu);
+  for (const Corner& corner : varied_corners()) judge_ragged(device, corner, 13);
+}
+
+}  // namespace
+}  // namespace subtile::opencl

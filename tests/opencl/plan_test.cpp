@@ -1,0 +1,108 @@
+// The layout and the planner, without a device.
+
+#include "opencl/plan.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+namespace subtile::opencl {
+namespace {
+
+using ::testing::ElementsAre;
+
+constexpr Properties kGpu{.local_bytes = 49152, .compute_units = 132, .most_items = 1024};
+constexpr Properties kCpu{.is_cpu = true, .has_local_memory = false, .vector_floats = 8};
+constexpr Encoding kQ4K{
+    .bits = 4, .group = 32, .scales = Scales::kInt8UnderF16, .offsets = Offsets::kMinimums};
+
+Layout layout_of(std::int64_t n, std::int64_t k, const Properties& device,
+                 const Encoding& encoding = kQ4K) {
+  return {{.encoding = encoding, .rows = n, .columns = k, .source_columns = k}, device};
+}
+
+Plan plan_of(const Problem& problem, const Layout& layout, const Properties& device) {
+  const std::optional<Plan> plan = plan_product(problem, layout, device);
+  if (!plan) throw std::logic_error("there is no plan");
+  return *plan;
+}
+
+std::string_view choice(std::int64_t m, std::int64_t n, const Properties& device) {
+  return kVariants[plan_of({.m = m}, layout_of(n, 4096, device), device).variant].name;
+}
+
+TEST(Layout, CodesAreOneBitStreamARow) {
+  const Encoding encoding{.bits = 3};
+  const Layout layout = layout_of(16, 32, kCpu, encoding);
+  LoweredRow row(encoding, 32);
+  // These are dealt to places 10 and 21 of the stream, which both straddle two words.
+  static_assert(kStrands == 2);
+  row.codes[20] = row.codes[11] = 5;
+  std::vector<std::uint32_t> panel(layout.bytes() / 4);
+  pack_row(layout, row, 2, std::as_writable_bytes(std::span(panel)));
+
+  std::vector<std::uint32_t> expected(3 * 16);
+  expected[2] = 0x40000000;
+  expected[16 + 2] = 0x80000001;
+  expected[32 + 2] = 0x00000002;
+  EXPECT_EQ(panel, expected);
+}
+
+TEST(Layout, SizesCountInSixtyFourBits) {
+  // A superblock is 128 bytes of codes, 16 of scales and minimums, and d and dmin.
+  EXPECT_EQ(layout_of(32, 256, kGpu).bytes(), 32 * 148);
+  EXPECT_EQ(layout_of(1 << 20, 1 << 16, kGpu).bytes(), std::int64_t{148} << 28);
+}
+
+TEST(Plan, FewTokensStreamAndManyAreTiled) {
+  EXPECT_EQ(choice(1, 28672, kGpu), "gpu-streaming-1");
+  EXPECT_EQ(choice(4, 28672, kGpu), "gpu-streaming-4");
+  EXPECT_EQ(choice(16, 28672, kGpu), "gpu-streaming-8");
+  EXPECT_EQ(choice(512, 28672, kGpu), "gpu-tiled");
+  EXPECT_EQ(choice(1, 4096, kCpu), "cpu-streaming");
+  EXPECT_EQ(choice(512, 4096, kCpu), "cpu-blocked");
+}
+
+TEST(Plan, TooFewTilesForTheDeviceStream) { EXPECT_EQ(choice(64, 1024, kGpu), "gpu-streaming-8"); }
+
+TEST(Plan, EachKindOfDeviceCanBeForcedToTheOthersMainloops) {
+  EXPECT_THAT(plan_names({}, layout_of(64, 256, kCpu), kCpu),
+              ElementsAre("cpu-streaming", "gpu-streaming-4", "gpu-tiled", "cpu-blocked"));
+  EXPECT_THAT(plan_names({}, layout_of(64, 256, kGpu), kGpu),
+              ElementsAre("gpu-streaming-1", "gpu-streaming-4", "gpu-streaming-8", "gpu-tiled",
+                          "cpu-streaming", "cpu-blocked"));
+  EXPECT_FALSE(plan_product({.plan = "unknown"}, layout_of(64, 256, kGpu), kGpu));
+}
+
+TEST(Plan, OnlyWholeAlignedChunksOfXAreReadInPlace) {
+  const Layout whole = layout_of(4096, 256, kGpu);
+  for (const Real input : {Real::kF16, Real::kBF16, Real::kF32}) {
+    EXPECT_EQ(plan_of({.input = input}, whole, kGpu).staged_bytes, 0);
+    EXPECT_EQ(plan_of({.input = input, .is_input_aligned = false}, whole, kGpu).staged_bytes, 1024);
+    EXPECT_EQ(plan_of({.input = input}, layout_of(4096, 250, kGpu), kGpu).staged_bytes, 1024);
+  }
+}
+
+TEST(Plan, WorkGroupsFitEveryDevice) {
+  for (const bool is_cpu : {false, true}) {
+    for (const int most_items : {1, 2, 8, 48, 64, 100, 256, 4096}) {
+      for (const std::int64_t local_bytes : {1024, 16384, 32768, 65536}) {
+        const Properties device{.is_cpu = is_cpu,
+                                .local_bytes = local_bytes,
+                                .compute_units = 64,
+                                .most_items = most_items};
+        if (!is_cpu && most_items == 1 && local_bytes < 32768) continue;  // `prepare` refuses it.
+        const Layout layout = layout_of(512, 4096, device);
+        const std::vector<std::string_view> names = plan_names({.m = 70}, layout, device);
+        EXPECT_FALSE(names.empty());
+        for (const std::string_view name : names) {
+          const WorkShape shape = plan_of({.m = 70, .plan = name}, layout, device).shape;
+          EXPECT_LE(shape.items, most_items) << name;
+          EXPECT_LT(shape.local_bytes, local_bytes) << name;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace subtile::opencl
