@@ -31,7 +31,8 @@ void check_shape(const Extents& shape) {
 // Whether each index of the first dimension has a run of bytes to itself in every part.
 bool has_separate_slices(const Extents& shape, const Format& format) {
   const CodecTraits& traits = format.codec().traits();
-  const Extents slice(shape.begin() + 1, shape.end());
+  Extents slice = shape;
+  slice.erase(slice.begin());
   const std::int64_t rows = rows_of(slice);
   if (!traits.is_quantized) return rows * columns_of(slice) * traits.element_bits % 8 == 0;
   if (slice.empty() || !traits.is_row_major || rows % traits.band_rows != 0) return false;
