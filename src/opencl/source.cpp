@@ -32,8 +32,8 @@ std::string decoder(const Layout& layout, int lanes) {
                      define("ZERO", encoding.zero) + define("GROUP", group) +
                      define("SCALES", encoding.scales) + define("OFFSETS", encoding.offsets) +
                      define("HAS_FACTORS", encoding.has_factors) +
-                     define("PANEL", layout.panel_rows) + define("CHUNK", kChunk) + define("STRANDS", kStrands) +
-                     define("SUPERBLOCK", kSuperblock);
+                     define("PANEL", layout.panel_rows) + define("CHUNK", kChunk) +
+                     define("STRANDS", kStrands) + define("SUPERBLOCK", kSuperblock);
   if (encoding.values == Values::kTable) {
     text += "#define TABLE";
     for (const float entry : encoding.table) {

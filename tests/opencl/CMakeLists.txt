@@ -5,6 +5,8 @@ endif()
 subtile_add_test(opencl_test
   SOURCES kernels_test.cpp plan_test.cpp session_test.cpp
   LIBRARIES conformance_support)
+# To hand out a binary for the cache, PoCL compiles a kernel a second time.
+set_property(TEST opencl_test APPEND PROPERTY ENVIRONMENT SUBTILE_CACHE_DIR=)
 
 # A caller with OpenCL code of its own links the loader beside the shared library.
 find_library(SUBTILE_OPENCL_LIBRARY OpenCL)
@@ -13,6 +15,8 @@ if(SUBTILE_OPENCL_LIBRARY)
     SOURCES caller_test.cpp
     LIBRARIES subtile::subtile ${SUBTILE_OPENCL_LIBRARY})
   target_include_directories(opencl_caller_test SYSTEM PRIVATE ${SUBTILE_OPENCL_INCLUDE_DIR})
+  set_property(TEST opencl_caller_test APPEND PROPERTY ENVIRONMENT
+    SUBTILE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endif()
 
 # Empty files on the search path hide the real loader.

@@ -59,7 +59,9 @@ TEST_F(Kernels, LargeGpuReadsEachTypeOfXInPlace) {
   constexpr std::int64_t kK = 64;
   Judge judge(posing_as(kLargeGpu));
   judge.load(synthesize(common_corner(), 33, kK, Fill::kExact).tensor());
-  for (const char* format : kInputFormats) { judge.multiply({whole_input(1, kK).as(format), Activations::kExact, Demand::kExact, true}); }
+  for (const char* format : kInputFormats) {
+    judge.multiply({whole_input(1, kK).as(format), Activations::kExact, Demand::kExact, true});
+  }
   EXPECT_EQ(judge.faults(), 0);
 }
 
@@ -71,6 +73,28 @@ TEST_F(Kernels, SmallGpuDecodes) {
 TEST_F(Kernels, WideCpuDecodes) {
   const Device device = posing_as(kWideCpu);
   for (const Corner& corner : varied_corners()) judge_ragged(device, corner, 13);
+}
+
+using Decoder = Kernels;
+
+// Each encoding costs a compile, so by default the conformance suite takes only a few. These reach
+// the types of value and scale that neither it nor the tests above do.
+TEST_F(Decoder, ReadsEveryOtherTypeOfValueAndScale) {
+  constexpr std::int64_t kK = 264;
+  const std::vector<Encoding> encodings = {
+      {.bits = 2, .group = 16, .scales = Scales::kUint4UnderF16, .offsets = Offsets::kMinimums},
+      {.values = Values::kE4M3, .bits = 8, .group = 16, .scales = Scales::kE4M3},
+      {.values = Values::kE5M2, .bits = 8, .group = 64, .scales = Scales::kBF16},
+      {.values = Values::kF16, .bits = 16},
+      {.values = Values::kBF16, .bits = 16},
+      {.values = Values::kF32, .bits = 32}};
+  Judge judge({DeviceKind::kOpenCl, 0});
+  for (const Encoding& encoding : encodings) {
+    judge.load(synthesize({encoding}, 35, kK, Fill::kOrdinary).tensor());
+    judge.dequantize("f32");
+    judge.multiply({bell_input(5, kK).as("f32")});
+  }
+  EXPECT_EQ(judge.faults(), 0);
 }
 
 }  // namespace

@@ -160,7 +160,7 @@ INLINE Floats look_up(local const float* table, Words code) {
 // T[code] − zero.
 INLINE Floats value_at(Rows rows, Floats zero, uint chunk, uint column) {
 #if VALUES == VALUES_F32
-  return LOAD(float, rows, 0, (size_t)chunk * CHUNK + column);
+  return LOAD(float, rows, 0, (size_t)chunk* CHUNK + column);
 #elif VALUES == VALUES_F16
   return load_f16(rows, 0, (size_t)chunk * CHUNK + column);
 #elif VALUES == VALUES_BF16
