@@ -3,6 +3,8 @@ if(SUBTILE_CUDA)
     add_executable(bench_${name} ${name}.cu)
     target_link_libraries(bench_${name} PRIVATE subtile::core)
   endforeach()
+  add_executable(bench_cuda_plans cuda_plans.cpp)
+  target_link_libraries(bench_cuda_plans PRIVATE subtile_internal)
 endif()
 
 if(SUBTILE_OPENCL)

@@ -1,3 +1,6 @@
+add_executable(multiply multiply.cpp)
+target_link_libraries(multiply PRIVATE subtile::subtile)
+
 if(SUBTILE_CUDA)
   add_executable(int3_matvec int3_matvec.cu)
   target_link_libraries(int3_matvec PRIVATE subtile::core)

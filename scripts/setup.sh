@@ -78,7 +78,7 @@ compile() {
 
 prepare_tests() {
   install_build_packages libbenchmark-dev libgmock-dev libgtest-dev \
-    ocl-icd-opencl-dev pocl-opencl-icd
+    ocl-icd-opencl-dev oclgrind pocl-opencl-icd
   install_requirements "$root/tests/requirements.txt"
   configure -DSUBTILE_BUILD_TESTS=ON
 }

@@ -1,0 +1,30 @@
+# One file for each entry of kDecoders, so that they compile side by side. Linking fails if the
+# count here is too low, and compiling if it is too high.
+set(last_decoder 19)
+foreach(decoder RANGE ${last_decoder})
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/products_${decoder}.cu)
+  file(CONFIGURE OUTPUT ${source}
+       CONTENT "#define SUBTILE_DECODER ${decoder}\n#include \"cuda/kernels/products.cu\"\n")
+  target_sources(subtile_internal PRIVATE ${source})
+endforeach()
+
+target_sources(subtile_internal PRIVATE
+  backend.cpp
+  cost_model.cpp
+  kernels/dequantize.cu
+  kernels/peak.cu
+  kernels/staging.cu
+  launch_product.cu
+  packing.cpp
+  plan.cpp
+  planner.cpp
+  prepared.cpp
+  row_range.cpp
+  runtime.cpp)
+target_compile_options(subtile_internal PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Until then it does not know nvcc's flag for C++20.
+  target_compile_options(subtile_internal PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+endif()
+# The static runtime finds the driver when it is first used, so the library loads without one.
+target_link_libraries(subtile_internal PUBLIC CUDA::cudart_static)

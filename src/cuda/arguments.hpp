@@ -1,0 +1,96 @@
+#pragma once
+
+// What the host tells a product kernel, and the arithmetic that both sides must agree on.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/codes.hpp"
+#include "cuda/layout.hpp"
+
+namespace subtile::cuda {
+
+struct DeviceWeights {
+  Geometry geometry;
+  const std::byte* tiles;
+  const float* factors;  ///< Null if all are 1.
+  const std::int8_t* exponents;
+};
+
+/// 16-bit activations whose rows start on multiples of 16 bytes.
+struct DeviceInput {
+  const std::byte* data;
+  std::int64_t row_bytes;   ///< Columns past these count as zero.
+  std::int64_t part_bytes;  ///< From one part of a split x to the next.
+};
+
+struct DeviceOutput {
+  void* data;
+  Real type;
+  /// Whether neighbouring results can be stored as one word.
+  bool is_paired;
+};
+
+/// How the work is dealt out. A patch is the rows and tokens that one cluster computes at a time.
+struct Schedule {
+  int row_warps;  ///< Warps of a block that have different rows.
+  int k_warps;    ///< Warps of a block that share rows and take turns along k.
+  int split;      ///< Blocks of a cluster, each with a range of k.
+  int stages;
+  int stage_bytes;
+  /// The most `Sums` of a patch that one block of the cluster adds up, and 2^16 / split, rounded
+  /// up.
+  int slots;
+  int split_inverse;
+  int row_patches;
+  int token_patches;
+  /// Token patches that pass over all the weights together. Their x stays in L2 meanwhile.
+  int band;
+  /// Whether sums go straight from registers to y. Only then may a block take several patches.
+  bool stores_directly;
+};
+
+struct Arguments {
+  DeviceWeights weights;
+  CodeTable table;
+  DeviceInput x;
+  DeviceOutput y;
+  int tokens;
+  Schedule schedule;
+  /// Whether the stream's previous kernel may still be running.
+  bool is_overlapped;
+};
+
+struct Patch {
+  int row;
+  int token;
+};
+
+/// The `index`-th patch, in patches. Neighbours in this order run at about the same time.
+SUBTILE_HOST_DEVICE constexpr Patch find_patch(const Schedule& schedule, int index) {
+  if (schedule.token_patches == 1) return {index, 0};
+  const int in_band = schedule.band * schedule.row_patches;
+  const int first = index / in_band * schedule.band;
+  const int left = schedule.token_patches - first;
+  const int width = left < schedule.band ? left : schedule.band;
+  return {index % in_band / width, first + index % in_band % width};
+}
+
+struct TileRange {
+  int first;
+  int end;
+};
+
+/// The tiles along k that belong to block `rank` of a cluster.
+SUBTILE_HOST_DEVICE constexpr TileRange share_of_tiles(int tiles, int split, int rank) {
+  return {tiles * rank / split, tiles * (rank + 1) / split};
+}
+
+/// The bytes of one token's x for one tile.
+inline constexpr int kTokenTileBytes = Tile::kC * 2;
+/// The bytes of the sums of one strip by eight tokens, which is the unit that warps exchange.
+inline constexpr int kSumsBytes = Step::kH * 8 * 4;
+inline constexpr int kMostWarpStages = 4;
+inline constexpr int kMostWarpgroupStages = 8;
+
+}  // namespace subtile::cuda

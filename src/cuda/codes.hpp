@@ -1,0 +1,269 @@
+#pragma once
+
+// From a lane's share of a strip's planes to the unscaled values `T[code] − zero`.
+
+#include <cstdint>
+#include <type_traits>
+
+#include <subtile/core/array.hpp>
+#include <subtile/core/bit_cast.hpp>
+#include <subtile/numeric/float_fields.hpp>
+#include <subtile/numeric/integer_fields.hpp>
+#include <subtile/numeric/pair.hpp>
+#include <subtile/ptx/lop3.hpp>
+#include <subtile/ptx/prmt.hpp>
+#ifdef __CUDACC__
+#include <subtile/ptx/ld_shared.cuh>
+#endif
+
+#include "cuda/layout.hpp"
+#include "cuda/split.hpp"
+
+namespace subtile::cuda {
+
+/// The four registers of a `FragmentA`. The even ones are of the lane's first row.
+template <class T>
+using StepValues = Array<Pair<T>, 4>;
+
+/// Sixteen 16-bit values, kept as low and high bytes because `prmt` looks up bytes.
+struct ByteTables {
+  Array<std::uint32_t, 4> low;
+  Array<std::uint32_t, 4> high;
+};
+
+/// An encoding's table in the activations' type. Split products use every part, which add up to
+/// the exact values; the others use the first.
+struct CodeTable {
+  ByteTables parts[kSplitParts];
+  int part_count;
+};
+
+/// One load of 2 or 4 words from a stage. Left to itself, nvcc splits it into a load for each word
+/// and moves those to their uses, which makes four times the trips to shared memory.
+template <int Count>
+SUBTILE_HOST_DEVICE inline Array<std::uint32_t, Count> load_words(const std::byte* address) {
+#ifdef __CUDA_ARCH__
+  return ptx::ld_shared<Count>(address);
+#else
+  return *reinterpret_cast<const Array<std::uint32_t, Count>*>(address);
+#endif
+}
+
+/// A lane's words of one plane, at most eight at a time so that wide codes fit in registers.
+template <int Width>
+class PlaneReader {
+ public:
+  SUBTILE_HOST_DEVICE PlaneReader(const std::byte* plane, int lane)
+      : start_(plane + Plane{Width}.byte_of_word(lane, 0)) {}
+
+  /// Steps must come in order.
+  SUBTILE_HOST_DEVICE void fetch(int step) {
+    const int first = step * Width / 4;
+    if (step * Width % (4 * kHeld) != 0) return;
+    SUBTILE_UNROLL
+    for (int i = 0; i < kHeld / kVector; ++i) {
+      const auto words =
+          load_words<kVector>(start_ + Plane{Width}.byte_of_word(0, first + i * kVector));
+      SUBTILE_UNROLL
+      for (int j = 0; j < kVector; ++j) held_[i * kVector + j] = words[j];
+    }
+  }
+
+  /// The step's `index`-th word. In a narrow plane, its fields start each nibble.
+  SUBTILE_HOST_DEVICE std::uint32_t word(int step, int index = 0) const {
+    return raw_word(step, index) >> field_start(step);
+  }
+
+  /// A narrow plane's word, with the fields that start at `from` in each nibble moved to `to`.
+  SUBTILE_HOST_DEVICE std::uint32_t moved(int step, int from, int to) const {
+    const int distance = to - from - field_start(step);
+    return distance >= 0 ? raw_word(step, 0) << distance : raw_word(step, 0) >> -distance;
+  }
+
+ private:
+  static constexpr int kVector = Plane{Width}.vector_words();
+  static constexpr int kHeld = Plane{Width}.lane_words() < 8 ? Plane{Width}.lane_words() : 8;
+
+  SUBTILE_HOST_DEVICE static constexpr int field_start(int step) { return step * Width % 4; }
+  SUBTILE_HOST_DEVICE std::uint32_t raw_word(int step, int index) const {
+    return held_[(step * Width / 4 + index) % kHeld];
+  }
+
+  const std::byte* start_;
+  std::uint32_t held_[kHeld];
+};
+
+template <>
+class PlaneReader<0> {
+ public:
+  SUBTILE_HOST_DEVICE PlaneReader(const std::byte*, int) {}
+  SUBTILE_HOST_DEVICE void fetch(int) {}
+};
+
+/// Where `CodeReader::subnormals` puts the first row's codes; the second row's are a nibble higher.
+/// A float's bits count evenly up to the end of its first binade, which is 11 bits for f16 and 8
+/// for bf16. Higher places leave more of f16's small range to the scales.
+template <class T>
+inline constexpr int kSubnormalPosition = T::kMantissaBits + 1 - 8;
+
+/// A code that `subnormals` gives for the first row is its value times 2 to this power.
+template <class T>
+inline constexpr int kSubnormalExponent = 1 - T::kBias - T::kMantissaBits + kSubnormalPosition<T>;
+
+/// Stands for a zero that is known only at run time.
+inline constexpr int kAnyZero = -1;
+
+template <Values Kind, int Bits, int Zero>
+class CodeReader {
+ public:
+  SUBTILE_HOST_DEVICE CodeReader(const std::byte* strip, int lane)
+      : low_(strip, lane), high_(strip + Plane{kLowBits}.bytes(), lane) {}
+
+  /// Call for each step in order, before reading its values.
+  SUBTILE_HOST_DEVICE void fetch(int step) {
+    low_.fetch(step);
+    high_.fetch(step);
+  }
+
+  /// Exact for integers and 8-bit floats, and what `table` holds for tables. `zeros` has a zero
+  /// for each of the lane's rows.
+  template <class T>
+  SUBTILE_HOST_DEVICE StepValues<T> values(int step, Pair<T> zeros, const ByteTables& table) const {
+    if constexpr (Kind == Values::kInteger) {
+      return integers<T>(step, zeros);
+    } else if constexpr (Kind == Values::kTable) {
+      return look_up<T>(nibbles(step), table);
+    } else {
+      using Code = std::conditional_t<Kind == Values::kE4M3, float_e4m3_t, float_e5m2_t>;
+      const std::uint32_t first = low_.word(step, 0);
+      const std::uint32_t second = low_.word(step, 1);
+      return {float8_to_pair<T, Code, 0>(first), float8_to_pair<T, Code, 1>(first),
+              float8_to_pair<T, Code, 0>(second), float8_to_pair<T, Code, 1>(second)};
+    }
+  }
+
+  /// Four-bit codes left as subnormal floats, which takes only a mask: `kSubnormalExponent` says
+  /// what the lowest bit is worth.
+  template <class T>
+  SUBTILE_HOST_DEVICE StepValues<T> subnormals(int step) const {
+    constexpr int kAt = kSubnormalPosition<T>;
+    constexpr std::uint32_t kMask = 0x000f000fU << kAt;
+    const std::uint32_t first = low_.word(step) << kAt;
+    const std::uint32_t second = low_.word(step) >> (8 - kAt);
+    return {pair_from_bits<T>(first & kMask), pair_from_bits<T>(first & kMask << 4),
+            pair_from_bits<T>(second & kMask), pair_from_bits<T>(second & kMask << 4)};
+  }
+
+  /// The two dense floats of one register of the fragment.
+  template <class Stored>
+  SUBTILE_HOST_DEVICE Array<Stored, 2> dense(int step, int index) const {
+    if constexpr (Bits == 16) {
+      return pair_from_bits<Stored>(low_.word(step, index));
+    } else {
+      return {bit_cast<float>(low_.word(step, 2 * index)),
+              bit_cast<float>(low_.word(step, 2 * index + 1))};
+    }
+  }
+
+ private:
+  static constexpr int kLowBits = low_plane(Bits).width;
+  static constexpr int kHighBits = high_plane(Bits).width;
+
+  /// `mask`'s bits from `a` and the others from `b`.
+  SUBTILE_HOST_DEVICE static std::uint32_t select(std::uint32_t mask, std::uint32_t a,
+                                                  std::uint32_t b) {
+    return ptx::lop3<(ptx::kLop3A & ptx::kLop3B) | (~ptx::kLop3A & ptx::kLop3C)>(mask, a, b);
+  }
+
+  /// Eight codes of up to four bits, one a nibble, with other bits above them.
+  SUBTILE_HOST_DEVICE std::uint32_t nibbles(int step) const {
+    if constexpr (kHighBits == 0) {
+      return low_.word(step);
+    } else {
+      return select(0x33333333, low_.word(step), high_.moved(step, 0, kLowBits));
+    }
+  }
+
+  /// The four codes of the lane's first or second row, one a byte, with other bits above them.
+  SUBTILE_HOST_DEVICE std::uint32_t bytes(int step, int row) const {
+    if constexpr (kHighBits == 0) {
+      return low_.word(step, row);
+    } else {
+      return select(0x0f0f0f0f, low_.word(step) >> 4 * row, high_.moved(step, 4 * row, kLowBits));
+    }
+  }
+
+  /// The two codes at `At` in the halves of `word`, less the zero of the lane's `Row`.
+  template <class T, int At, int Row>
+  SUBTILE_HOST_DEVICE static Pair<T> fields(std::uint32_t word, Pair<T> zeros) {
+    if constexpr (Zero != kAnyZero) {
+      return fields_to_pair<T, Bits, At, Zero>(word);
+    } else {
+      // Adding before broadcasting leaves the broadcast to the subtraction, where it is free.
+      constexpr std::uint32_t kBias = T(+kFieldBias<T, Bits, At>).bits() * 0x10001U;
+      const Pair<T> biases = add(zeros, pair_from_bits<T>(kBias));
+      return subtract(biased_fields_to_pair<T, Bits, At>(word),
+                      Row == 0 ? broadcast_low(biases) : broadcast_high(biases));
+    }
+  }
+
+  template <class T>
+  SUBTILE_HOST_DEVICE StepValues<T> integers(int step, Pair<T> zeros) const {
+    // Nibbles alternate between the rows; bytes have a word for each.
+    constexpr int kSecondRowAt = Bits <= 4 ? 4 : 0;
+    std::uint32_t row0 = 0;
+    std::uint32_t row1 = 0;
+    if constexpr (Bits <= 4) {
+      row0 = row1 = nibbles(step);
+    } else {
+      row0 = bytes(step, 0);
+      row1 = bytes(step, 1);
+    }
+    return {fields<T, 0, 0>(row0, zeros), fields<T, kSecondRowAt, 1>(row1, zeros),
+            fields<T, 0, 0>(row0 >> 8, zeros), fields<T, kSecondRowAt, 1>(row1 >> 8, zeros)};
+  }
+
+  /// `prmt` picks four of eight bytes by the low three bits of four nibbles. A table of sixteen
+  /// takes one pick from each half, and a third that chooses between them by the fourth bit.
+  template <class T>
+  SUBTILE_HOST_DEVICE static StepValues<T> look_up(std::uint32_t codes, const ByteTables& table) {
+    const std::uint32_t entries = codes & 0x11111111U * (Bits < 3 ? (1 << Bits) - 1 : 7);
+    const std::uint32_t halves = select(0x44444444, codes >> 1, 0x32103210);
+    StepValues<T> values;
+    SUBTILE_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const auto pick = [&](const Array<std::uint32_t, 4>& column) {
+        const std::uint32_t lower = ptx::prmt(column[0], column[1], entries >> 16 * i);
+        if constexpr (Bits < 4) return lower;
+        return ptx::prmt(lower, ptx::prmt(column[2], column[3], entries >> 16 * i),
+                         halves >> 16 * i);
+      };
+      const std::uint32_t low = pick(table.low);
+      const std::uint32_t high = pick(table.high);
+      values[2 * i] = pair_from_bits<T>(ptx::prmt(low, high, 0x5140));
+      values[2 * i + 1] = pair_from_bits<T>(ptx::prmt(low, high, 0x7362));
+    }
+    return values;
+  }
+
+  PlaneReader<kLowBits> low_;
+  PlaneReader<kHighBits> high_;
+};
+
+/// An encoding's table in type T, in `parts` parts at most. Only bf16 can be split.
+template <class T>
+CodeTable make_code_table(const Encoding& encoding, int parts) {
+  CodeTable table{{}, 1};
+  for (int code = 0; code < 16; ++code) {
+    const Array<bfloat16_t, kSplitParts> pieces = split(encoding.table[code]);
+    for (int part = 0; part < parts; ++part) {
+      const std::uint32_t bits = parts == 1 ? T(encoding.table[code]).bits() : pieces[part].bits();
+      table.parts[part].low[code / 4] |= (bits & 0xff) << code % 4 * 8;
+      table.parts[part].high[code / 4] |= (bits >> 8) << code % 4 * 8;
+      if (pieces[part] != 0 && part >= table.part_count) table.part_count = part + 1;
+    }
+  }
+  return table;
+}
+
+}  // namespace subtile::cuda

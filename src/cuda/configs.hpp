@@ -1,0 +1,70 @@
+#pragma once
+
+// The tile shapes that kernels are compiled for. Everything else about a launch is in its `Plan`.
+
+#include <array>
+
+#include "cuda/layout.hpp"
+#include "cuda/split.hpp"
+
+namespace subtile::cuda {
+
+enum class Mainloop {
+  /// Warps fetch with `cp.async` and multiply with `mma.sync`. With few tokens this streams the
+  /// weights at the speed of memory; with many it serves the cards that lack `wgmma`.
+  kWarp,
+  /// The same for x in bf16 parts, with scales applied to the sums: for f32, and for weights
+  /// beyond the range of f16.
+  kSplit,
+  /// One thread fetches with the copy engine, and teams of four warps multiply with `wgmma`.
+  kWarpgroup,
+};
+
+inline constexpr int kTeams = 2;
+inline constexpr int kTeamWarps = 4;
+inline constexpr int kRegistersInMultiprocessor = 65536;
+
+struct Config {
+  const char* name;
+  Mainloop mainloop;
+  int tokens;
+  /// The most that a thread is launched with, under a fixed decoder and under a general one. The
+  /// second is zero where general decoders do not get this shape.
+  int fixed_registers;
+  int general_registers = 0;
+
+  constexpr int registers(bool is_fixed) const {
+    return is_fixed ? fixed_registers : general_registers;
+  }
+  constexpr bool has_teams() const { return mainloop == Mainloop::kWarpgroup; }
+  /// Strips that each warp multiplies.
+  constexpr int strips() const { return has_teams() ? 1 : kStripsInTile; }
+  /// Whether the fetching warp hands registers to the teams, for which it needs a team of its own.
+  constexpr bool moves_registers() const { return has_teams() && tokens > 128; }
+  constexpr int most_threads(bool is_fixed) const {
+    if (has_teams())
+      return (kTeams * kTeamWarps + (moves_registers() ? kTeamWarps : 1)) * kWarpSize;
+    // Each quarter of a multiprocessor has its own registers, so warps come in fours.
+    return kRegistersInMultiprocessor / registers(is_fixed) / (4 * kWarpSize) * (4 * kWarpSize);
+  }
+  constexpr int x_parts() const { return mainloop == Mainloop::kSplit ? kSplitParts : 1; }
+};
+
+inline constexpr std::array kConfigs = {
+    Config{"stream8", Mainloop::kWarp, 8, 80, 80},
+    Config{"stream16", Mainloop::kWarp, 16, 128, 128},
+    Config{"mma32", Mainloop::kWarp, 32, 168},
+    Config{"mma64", Mainloop::kWarp, 64, 255, 255},
+    Config{"split8", Mainloop::kSplit, 8, 128, 168},
+    Config{"split16", Mainloop::kSplit, 16, 168, 255},
+    Config{"wgmma16", Mainloop::kWarpgroup, 16, 72, 72},
+    Config{"wgmma32", Mainloop::kWarpgroup, 32, 72, 96},
+    Config{"wgmma48", Mainloop::kWarpgroup, 48, 96},
+    Config{"wgmma64", Mainloop::kWarpgroup, 64, 96, 96},
+    Config{"wgmma96", Mainloop::kWarpgroup, 96, 152},
+    Config{"wgmma128", Mainloop::kWarpgroup, 128, 152, 152},
+    Config{"wgmma192", Mainloop::kWarpgroup, 192, 168},
+    Config{"wgmma256", Mainloop::kWarpgroup, 256, 168},
+};
+
+}  // namespace subtile::cuda

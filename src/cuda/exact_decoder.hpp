@@ -1,0 +1,64 @@
+#pragma once
+
+#include "cuda/strip.hpp"
+
+namespace subtile::cuda {
+
+/// Gives the exact `T[code] − zero` as bf16 parts, and leaves scales and biases in f32 for the
+/// caller to apply to its sums. It rounds nothing and has the range of f32.
+template <int Index>
+class ExactDecoder {
+  using Traits = DecoderTraits<Index>;
+
+ public:
+  SUBTILE_HOST_DEVICE static Gains gains(Exponents) { return {}; }
+
+  SUBTILE_HOST_DEVICE ExactDecoder(const Layout& layout, const StripPlace& place)
+      : codes_(place.codes(layout), place.lane),
+        terms_(layout, place, {1, 1}, [](const GroupTerms& terms) { return terms; }),
+        zero_(pack_pair<bfloat16_t>(constant_zero(layout), constant_zero(layout))),
+        has_zero_points_(layout.offsets == Offsets::kZeroPoints) {}
+
+  SUBTILE_HOST_DEVICE static int part_count(const CodeTable& table) {
+    return Traits::kValues == Values::kTable ? table.part_count : Traits::kMostParts;
+  }
+
+  /// Steps must come in order, and the whole warp calls this together.
+  SUBTILE_HOST_DEVICE void enter(int step) {
+    codes_.fetch(step);
+    if (step % Traits::kStepsInGroup != 0) return;
+    group_ = terms_.get(step / Traits::kStepsInGroup);
+    if (has_zero_points_) zero_ = pack_pair<bfloat16_t>(group_.offset[0], group_.offset[1]);
+  }
+
+  /// The terms of the step last entered.
+  SUBTILE_HOST_DEVICE const GroupTerms& terms() const { return group_; }
+
+  SUBTILE_HOST_DEVICE FragmentA<bfloat16_t> decode(int step, int part,
+                                                   const CodeTable& table) const {
+    StepValues<bfloat16_t> values;
+    if constexpr (Traits::kIsDense) {
+      SUBTILE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const auto stored = codes_.template dense<typename Traits::Stored>(step, i);
+        if constexpr (Traits::kMostParts == 1) {
+          values[i] = stored;
+        } else {
+          values[i] = {split(stored[0])[part], split(stored[1])[part]};
+        }
+      }
+    } else {
+      values = codes_.values(step, zero_, table.parts[part]);
+    }
+    return bit_cast<FragmentA<bfloat16_t>>(values);
+  }
+
+ private:
+  typename Traits::Codes codes_;
+  QuadTerms<Traits, GroupTerms> terms_;
+  GroupTerms group_{};
+  Pair<bfloat16_t> zero_;
+  bool has_zero_points_;
+};
+
+}  // namespace subtile::cuda

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <array>
+
+#include "cuda/configs.hpp"
+
+namespace subtile::cuda {
+
+/// One decoder's kernels, for each config under f16 and under bf16. Null where it has none.
+using ProductKernels = std::array<std::array<const void*, 2>, kConfigs.size()>;
+
+/// Each decoder's are compiled apart, from `products.cu`.
+template <int Decoder>
+const ProductKernels& product_kernels();
+
+}  // namespace subtile::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <subtile/device.hpp>
+
+#include "formats/encoding.hpp"
+
+namespace subtile::cuda {
+
+/// Rewrites an x that the mainloops cannot read as it is: aligned, padded with zeros, in the
+/// weights' order of columns and, if asked, as bf16 parts.
+struct Staging {
+  const std::byte* source;
+  Real type;
+  std::int64_t source_columns;
+  const std::int32_t* column_sources;  ///< As in `LoweredMatrix`, or null.
+  std::byte* target;                   ///< `[parts, tokens, padded_columns]`, of 16 bits each.
+  std::int64_t tokens;
+  std::int64_t columns;
+  std::int64_t padded_columns;
+  bool splits;
+};
+
+void launch_staging(Staging staging, bool is_overlapped, Stream stream);
+
+}  // namespace subtile::cuda

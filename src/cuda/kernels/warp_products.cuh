@@ -1,0 +1,144 @@
+#pragma once
+
+// One warp's product of one tile of weights with its tokens, by `mma.sync`, in two precisions.
+
+#include <subtile/core.hpp>
+#include <subtile/tile.cuh>
+
+#include "cuda/exact_decoder.hpp"
+#include "cuda/kernels/epilogue.cuh"
+#include "cuda/rounded_decoder.hpp"
+
+namespace subtile::cuda {
+
+/// One tile's columns of x in shared memory: a row for each token, then the next part's rows.
+/// Only the tokens that exist have a row, which leaves more room for weights in flight.
+struct TokenTile {
+  /// Spreads the same 16 bytes of eight neighbouring rows over all the banks.
+  using Banks = Swizzle<3, 4, 4>;
+  static_assert(count_bank_conflicts<16>([](int lane) {
+                  return Banks::apply(lane % 8 * kTokenTileBytes + lane / 8 * 16);
+                }) == 0);
+
+  const std::byte* rows;
+  int tokens;
+
+  /// The operands of two steps for eight tokens. Tokens that do not exist repeat the last one.
+  template <class T>
+  __device__ Array<FragmentB<T>, 2> load(int part, int first_token, int step, int lane) const {
+    const Position at = FragmentB<T>::ldmatrix_position(lane);
+    const int row = part * tokens + min(first_token + at.column, tokens - 1);
+    // Steps advance by XOR, which commutes with the swizzle, so its result is computed only once.
+    const int offset = Banks::apply(row * kTokenTileBytes + at.row * 2) ^ step * Step::kC * 2;
+    return bit_cast<Array<FragmentB<T>, 2>>(ptx::ldmatrix<4>(rows + offset));
+  }
+};
+
+template <int Tokens>
+using WarpSums = Sums[kStripsInTile][Tokens / 8];
+
+/// Multiplies by weights that are rounded to x's type.
+template <int Decoder, class T, int Tokens>
+struct RoundedProduct {
+  using Strip = RoundedDecoder<Decoder, T>;
+  static constexpr int kParts = 1;
+  static constexpr bool kIsShortOfRegisters = Tokens >= 64 && !DecoderTraits<Decoder>::kIsFixed;
+
+  __device__ static void add(WarpSums<Tokens>& sums, const Layout& layout, const CodeTable& table,
+                             Window window, const RowScaling (&scaling)[kStripsInTile], TokenTile x,
+                             int columns, int lane) {
+    Strip strips[] = {{layout, {window, 0, lane}, scaling[0].gain},
+                      {layout, {window, 1, lane}, scaling[1].gain}};
+#pragma unroll
+    for (int step = 0; step < kStepsInStrip; step += 2) {
+      FragmentA<T> weights[2][kStripsInTile];
+#pragma unroll
+      for (int i = 0; i < 2 * kStripsInTile; ++i) {
+        weights[i / 2][i % 2] = strips[i % 2].decode(step + i / 2, table);
+      }
+#pragma unroll
+      for (int eighth = 0; eighth < Tokens / 8; ++eighth) {
+        const auto tokens = x.load<T>(0, 8 * eighth, step, lane);
+#pragma unroll
+        for (int i = 0; i < 2 * kStripsInTile; ++i) {
+          mma(sums[i % 2][eighth], weights[i / 2][i % 2], tokens[i / 2]);
+        }
+      }
+      // Beside skipping padding, this stops ptxas from decoding the whole tile first and spilling.
+      if (kIsShortOfRegisters && step == 2 && columns <= 4 * Step::kC) return;
+    }
+  }
+};
+
+/// Multiplies exact codes by the exact parts of x, and scales each group's sums in f32. That also
+/// keeps the tensor cores' sums short, which matters because they truncate where f32 would round.
+template <int Decoder, int Tokens>
+struct SplitProduct {
+  using Input = bfloat16_t;
+  using Strip = ExactDecoder<Decoder>;
+  static constexpr int kParts = kSplitParts;
+
+  __device__ static void add(WarpSums<Tokens>& sums, const Layout& layout, const CodeTable& table,
+                             Window window, const RowScaling (&)[kStripsInTile], TokenTile x,
+                             int columns, int lane) {
+    using Traits = DecoderTraits<Decoder>;
+    constexpr int kEighths = Tokens / 8;
+    constexpr int kStepsInSum = Traits::kStepsInGroup < 2 ? 1 : 2;
+    Strip strips[] = {{layout, {window, 0, lane}}, {layout, {window, 1, lane}}};
+    const bool has_bias = layout.offsets == Offsets::kMinimums;
+    const int weight_parts = Strip::part_count(table);
+    FragmentA<Input> ones;
+    ones.registers.fill(pair_bits(pack_pair<Input>(1, 1)));
+
+    WarpSums<Tokens> group_sums = {};
+    Sums x_sums[kEighths] = {};  // What a group's bias is multiplied by.
+    Array<FragmentB<Input>, 2> tokens[kParts][kEighths];
+#pragma unroll
+    for (int step = 0; step < kStepsInStrip; ++step) {
+#pragma unroll
+      for (int i = 0; i < kParts * kEighths && step % 2 == 0; ++i) {
+        tokens[i / kEighths][i % kEighths] =
+            x.load<Input>(i / kEighths, i % kEighths * 8, step, lane);
+      }
+      // Small parts go first. Products of two lesser parts are below f32's precision.
+      const auto multiply = [&](Sums(&target)[kEighths], const FragmentA<Input>& codes, int part) {
+#pragma unroll
+        for (int x_part = kParts - 1 - part; x_part >= 0; --x_part) {
+#pragma unroll
+          for (int i = 0; i < kEighths; ++i) mma(target[i], codes, tokens[x_part][i][step % 2]);
+        }
+      };
+      if (has_bias) multiply(x_sums, ones, 0);
+#pragma unroll
+      for (int strip = 0; strip < kStripsInTile; ++strip) {
+        strips[strip].enter(step);
+#pragma unroll
+        for (int part = Traits::kMostParts - 1; part >= 0; --part) {
+          if (part == 0 || part < weight_parts) {
+            multiply(group_sums[strip], strips[strip].decode(step, part, table), part);
+          }
+        }
+      }
+
+      if ((step + 1) % kStepsInSum != 0) continue;
+#pragma unroll
+      for (int eighth = 0; eighth < kEighths; ++eighth) {
+#pragma unroll
+        for (int strip = 0; strip < kStripsInTile; ++strip) {
+          const GroupTerms& terms = strips[strip].terms();
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            sums[strip][eighth][i] += terms.scale[i / 2] * group_sums[strip][eighth][i];
+            if (has_bias) sums[strip][eighth][i] += terms.offset[i / 2] * x_sums[eighth][i];
+          }
+          group_sums[strip][eighth] = {};
+        }
+        x_sums[eighth] = {};
+      }
+      // Beside skipping padding, this stops ptxas from starting every group at once and spilling.
+      if ((step + 1) * Step::kC >= columns) return;
+    }
+  }
+};
+
+}  // namespace subtile::cuda

@@ -1,0 +1,118 @@
+#include "cuda/plan.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include <subtile/tile/tile_swizzle.hpp>
+
+namespace subtile::cuda {
+namespace {
+
+constexpr int kLargestCluster = 8;
+/// What the driver keeps of each block's shared memory, and the room of a kernel's barriers, which
+/// the stages' alignment rounds up.
+constexpr int kReservedBytes = 1024;
+constexpr int kBarrierBytes = 1024;
+
+/// Reads `label` and the number after it off the front of `text`.
+bool take(std::string_view& text, std::string_view label, int& number) {
+  if (!text.starts_with(label)) return false;
+  const auto [end, error] = std::from_chars(text.begin() + label.size(), text.end(), number);
+  text = {end, text.end()};
+  return error == std::errc();
+}
+
+}  // namespace
+
+std::string name_of(const Plan& plan) {
+  return fmt::format("{}/warps{}x{}/stages{}/split{}/blocks{}", kConfigs.at(plan.config).name,
+                     plan.row_warps, plan.k_warps, plan.stages, plan.split, plan.blocks);
+}
+
+std::optional<Plan> parse_plan(std::string_view name) {
+  const std::string_view config = name.substr(0, name.find('/'));
+  const auto* found = std::ranges::find(kConfigs, config, &Config::name);
+  name.remove_prefix(config.size());
+  Plan plan{.config = static_cast<int>(found - kConfigs.begin())};
+  if (found != kConfigs.end() && take(name, "/warps", plan.row_warps) &&
+      take(name, "x", plan.k_warps) && take(name, "/stages", plan.stages) &&
+      take(name, "/split", plan.split) && take(name, "/blocks", plan.blocks) && name.empty()) {
+    return plan;
+  }
+  return std::nullopt;
+}
+
+Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
+                       bool can_store_directly) {
+  const Config& config = kConfigs[plan.config];
+  const bool has_teams = config.has_teams();
+  const int patch_rows = plan.row_warps * config.strips() * Step::kH;
+  const int x_rows =
+      has_teams ? config.tokens : config.x_parts() * std::min(config.tokens, task.tokens);
+  const int stage_bytes = round_up(
+      x_rows * kTokenTileBytes + patch_rows / Tile::kH * task.geometry.layout.window_bytes(),
+      has_teams ? tile_alignment(TileSwizzle::k128) : 128);
+  const int sums = patch_rows / Step::kH * (config.tokens / 8);
+  int shared_bytes =
+      plan.k_warps * std::max(plan.stages * stage_bytes, round_up(sums, plan.split) * kSumsBytes);
+  const int threads = has_teams ? config.most_threads(task.has_fixed_decoder)
+                                : plan.row_warps * plan.k_warps * kWarpSize;
+  int resident_blocks =
+      std::min({card.shared_bytes / (shared_bytes + kBarrierBytes + kReservedBytes),
+                kRegistersInMultiprocessor / (threads * config.registers(task.has_fixed_decoder)),
+                card.most_threads / threads, kMostResidentBlocks});
+  if (plan.blocks < kMostResidentBlocks) {
+    // Asking for shared memory that goes unused is the only way to limit them.
+    shared_bytes = std::max(
+        shared_bytes, round_up(card.shared_bytes / (plan.blocks + 1) - kReservedBytes + 1, 128));
+    resident_blocks = std::min(resident_blocks, plan.blocks);
+  }
+
+  const int token_patches = divide_up(task.tokens, config.tokens);
+  // A third of L2, as each half of the chip keeps its own copy of what both read.
+  const std::int64_t band = card.cache_bytes / 3 / x_rows / (task.geometry.padded_columns() * 2);
+  const int bands = divide_up(token_patches, std::max<std::int64_t>(band, 1));
+  return {.schedule = {.row_warps = plan.row_warps,
+                       .k_warps = plan.k_warps,
+                       .split = plan.split,
+                       .stages = plan.stages,
+                       .stage_bytes = stage_bytes,
+                       .slots = divide_up(sums, plan.split),
+                       .split_inverse = divide_up(1 << 16, plan.split),
+                       .row_patches = divide_up(task.geometry.rows, patch_rows),
+                       .token_patches = token_patches,
+                       .band = divide_up(token_patches, bands),
+                       .stores_directly = has_teams && plan.split == 1 && can_store_directly},
+          .patch_rows = patch_rows,
+          .threads = threads,
+          .shared_bytes = shared_bytes,
+          .resident_blocks = resident_blocks};
+}
+
+bool is_legal(const Plan& plan, const Task& task, const Card& card) {
+  const Config& config = kConfigs[plan.config];
+  if (task.needs_split != (config.mainloop == Mainloop::kSplit)) return false;
+  if (config.registers(task.has_fixed_decoder) == 0) return false;
+  if (plan.blocks < 1 || plan.blocks > kMostResidentBlocks) return false;
+  if (plan.stages < 1 ||
+      plan.stages > (config.has_teams() ? kMostWarpgroupStages : kMostWarpStages))
+    return false;
+  const int most_split = card.has_clusters ? kLargestCluster : 1;
+  if (plan.split < 1 || plan.split > std::min(most_split, task.geometry.tile_columns)) return false;
+
+  if (config.has_teams()) {
+    if (!card.has_wgmma || plan.row_warps != kTeams * kTeamWarps || plan.k_warps != 1) return false;
+  } else {
+    if (plan.row_warps < 1 || plan.k_warps < 1) return false;
+    if (plan.row_warps > config.most_threads(task.has_fixed_decoder) / kWarpSize / plan.k_warps)
+      return false;
+  }
+  const Footprint footprint = footprint_of(plan, task, card);
+  return footprint.shared_bytes + kBarrierBytes <= card.block_shared_bytes &&
+         footprint.patches() <= std::numeric_limits<int>::max() / 2;
+}
+
+}  // namespace subtile::cuda

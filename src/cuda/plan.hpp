@@ -1,0 +1,67 @@
+#pragma once
+
+// A plan is every choice about one launch. This file says which plans are legal and what follows
+// from one; `planner.hpp` picks among them.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cuda/arguments.hpp"
+#include "cuda/card.hpp"
+#include "cuda/configs.hpp"
+
+namespace subtile::cuda {
+
+inline constexpr int kMostResidentBlocks = 16;
+
+/// A product, as far as it matters to the choice of a plan.
+struct Task {
+  Geometry geometry;
+  int tokens;
+  /// Whether it takes `Mainloop::kSplit`.
+  bool needs_split;
+  bool has_fixed_decoder;
+};
+
+/// The fields between the first and the last are `Schedule`'s.
+struct Plan {
+  int config = 0;  ///< An index into `kConfigs`.
+  int row_warps = 1;
+  int k_warps = 1;
+  int stages = 2;
+  int split = 1;
+  /// The most blocks that one multiprocessor may hold. An overlapped launch places its blocks
+  /// wherever the previous kernel leaves room, so without a limit some get far more than others.
+  int blocks = kMostResidentBlocks;
+
+  friend bool operator==(const Plan&, const Plan&) = default;
+};
+
+/// Such as `stream8/warps1x8/stages4/split2/blocks3`.
+std::string name_of(const Plan& plan);
+
+/// The plan of that name, legal or not.
+std::optional<Plan> parse_plan(std::string_view name);
+
+bool is_legal(const Plan& plan, const Task& task, const Card& card);
+
+/// What a plan asks of the card.
+struct Footprint {
+  Schedule schedule;
+  int patch_rows;
+  int threads;
+  int shared_bytes;
+  /// How many such blocks a multiprocessor can hold.
+  int resident_blocks;
+
+  std::int64_t patches() const {
+    return std::int64_t{schedule.row_patches} * schedule.token_patches;
+  }
+};
+
+/// `can_store_directly` says that y is paired and of x's type.
+Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
+                       bool can_store_directly = true);
+
+}  // namespace subtile::cuda

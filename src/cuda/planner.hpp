@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "base/function_ref.hpp"
+#include "cuda/plan.hpp"
+
+namespace subtile::cuda {
+
+/// Visits every legal plan that could be the fastest.
+void for_each_candidate(const Task& task, const Card& card, FunctionRef<void(const Plan&)> visit);
+
+/// The candidate with the lowest estimate. A pure function that allocates nothing.
+Plan choose_plan(const Task& task, const Card& card);
+
+/// The planner's choice, and then the best plan of each other kind: each config, with and without
+/// each way of sharing k.
+std::vector<Plan> list_plans(const Task& task, const Card& card);
+
+}  // namespace subtile::cuda

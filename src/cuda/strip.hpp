@@ -1,0 +1,128 @@
+#pragma once
+
+// What the decoders of a strip share. Those decoders are all that a mainloop knows about formats.
+
+#include <cstdint>
+#include <type_traits>
+
+#include <subtile/tile/fragment.hpp>
+
+#include "cuda/codes.hpp"
+#include "cuda/decoders.hpp"
+#include "cuda/terms.hpp"
+
+namespace subtile::cuda {
+
+/// `kDecoders[Index]` as compile-time facts.
+template <int Index>
+struct DecoderTraits {
+  static constexpr bool kIsFixed = kDecoders[Index].is_fixed;
+  static constexpr Values kValues = kDecoders[Index].layout.values;
+  static constexpr int kBits = kDecoders[Index].layout.bits;
+  static constexpr bool kIsDense = kBits > 8;
+  static constexpr int kGroupsShift = kIsDense ? 0 : kDecoders[Index].layout.groups_shift;
+  static constexpr int kGroups = 1 << kGroupsShift;
+  static constexpr int kStepsInGroup = kStepsInStrip / kGroups;
+  static constexpr int kCodeBytes = kDecoders[Index].layout.scales_start;
+  /// How many bf16 parts the exact `T[code] − zero` may need.
+  static constexpr int kMostParts = kValues == Values::kTable || kValues == Values::kF32 ? 3
+                                    : kValues == Values::kF16                            ? 2
+                                                                                         : 1;
+  using Codes = CodeReader<kValues, kBits,
+                           kIsFixed && kDecoders[Index].layout.offsets != Offsets::kZeroPoints
+                               ? constant_zero(kDecoders[Index].layout)
+                               : kAnyZero>;
+  using Stored = std::conditional_t<kValues == Values::kF16, half_t,
+                                    std::conditional_t<kBits == 16, bfloat16_t, float>>;
+
+  /// `given`, with all that the decoder knows of it made constant for the compiler.
+  SUBTILE_HOST_DEVICE static constexpr Layout specialize(const Layout& given) {
+    constexpr Layout kKnown = kDecoders[Index].layout;
+    if constexpr (kIsFixed) return kKnown;
+    Layout layout = given;
+    layout.bits = kKnown.bits;
+    layout.strip_bytes = kKnown.strip_bytes;
+    layout.scales_start = kKnown.scales_start;
+    if constexpr (kValues != Values::kInteger) layout.offsets = Offsets::kNone;
+    return layout;
+  }
+};
+
+/// Where a decoder works: one lane's view of one strip of a tile.
+struct StripPlace {
+  Window window;
+  int strip;
+  int lane;
+
+  SUBTILE_HOST_DEVICE int row() const { return strip * Step::kH + first_row_of_lane(lane); }
+  SUBTILE_HOST_DEVICE const std::byte* codes(const Layout& layout) const {
+    return window.tile + strip * layout.strip_bytes;
+  }
+};
+
+/// The exponents of a lane's two rows (see `row_range.hpp`).
+using Exponents = Array<std::int8_t, 2>;
+
+/// What a decoder is given to bring its rows into range, and what undoes that in the sums.
+struct Gains {
+  RowPair before{1, 1};
+  RowPair after{1, 1};
+};
+
+SUBTILE_HOST_DEVICE inline float power_of_two(int exponent) {
+  return bit_cast<float>((127 + exponent) << 23);
+}
+
+/// The terms of a strip's groups. The four lanes of a quad have the same two rows, so each reads a
+/// quarter of the groups, and they pass them round by shuffles.
+template <class Traits, class Terms>
+class QuadTerms {
+ public:
+  /// `convert(GroupTerms)` gives what is kept of a group.
+  template <class Convert>
+  SUBTILE_HOST_DEVICE QuadTerms(const Layout& layout, const StripPlace& place, const RowPair& gain,
+                                Convert convert) {
+    int groups[kOwn];
+    GroupTerms terms[kOwn];
+    SUBTILE_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      const int group = i * kSharers + (place.lane & (kSharers - 1));
+      groups[i] = group >> (Traits::kGroupsShift - layout.groups_shift);
+      terms[i] = {{1, 1}, {}};
+    }
+    if constexpr (Traits::kIsFixed) {
+      load_fixed_terms(layout, place.window, place.row(), groups, gain, terms);
+    } else if constexpr (!Traits::kIsDense) {
+      load_general_terms(layout, place.window, place.row(), groups, gain, terms);
+    }
+    SUBTILE_UNROLL
+    for (int i = 0; i < kOwn; ++i) own_[i] = convert(terms[i]);
+  }
+
+  /// The whole warp calls this together.
+  SUBTILE_HOST_DEVICE Terms get(int group) const {
+    using Words = Array<std::uint32_t, sizeof(Terms) / 4>;
+    auto words = bit_cast<Words>(own_[group / kSharers]);
+#ifdef __CUDA_ARCH__
+    if constexpr (kSharers > 1) {
+      SUBTILE_UNROLL
+      for (int i = 0; i < Words::kElements; ++i) {
+        words[i] = __shfl_sync(~0U, words[i], group % kSharers, kSharers);
+      }
+    }
+#endif
+    return bit_cast<Terms>(words);
+  }
+
+ private:
+#ifdef __CUDA_ARCH__
+  static constexpr int kSharers = Traits::kGroups < 4 ? Traits::kGroups : 4;
+#else
+  static constexpr int kSharers = 1;  // A lane on the host reads every group itself.
+#endif
+  static constexpr int kOwn = Traits::kGroups / kSharers;
+
+  Terms own_[kOwn];
+};
+
+}  // namespace subtile::cuda

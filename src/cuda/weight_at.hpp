@@ -1,0 +1,68 @@
+#pragma once
+
+// Reads single weights back out of the prepared layout, exactly.
+
+#include <array>
+#include <cstdint>
+
+#include "cuda/arguments.hpp"
+#include "cuda/terms.hpp"
+
+namespace subtile::cuda {
+
+/// The bits that one plane holds of the code at a row and column of its strip.
+SUBTILE_HOST_DEVICE inline std::uint32_t field_at(const std::byte* start, Plane plane,
+                                                  Values values, int row, int column) {
+  if (plane.width == 0) return 0;
+  // The inverse of `FragmentA::position`, with the rows as `first_row_of_lane` deals them.
+  const int lane = row / 2 * 4 + column % 8 / 2;
+  const int element = column % Step::kC / 8 * 4 + row % 2 * 2 + column % 2;
+  const int bit = plane.bit_of_code(values, column / Step::kC, element);
+  const auto word =
+      *reinterpret_cast<const std::uint32_t*>(start + plane.byte_of_word(lane, bit / 32));
+  return word >> bit % 32 & ~0U >> (32 - plane.width);
+}
+
+SUBTILE_HOST_DEVICE inline float value_of_code(Values values, const std::array<float, 16>& table,
+                                               std::uint32_t code) {
+  switch (values) {
+    case Values::kInteger: return static_cast<float>(code);
+    case Values::kTable: return table[code];
+    case Values::kE4M3: return float_e4m3_t::from_bits(code);
+    case Values::kE5M2: return float_e5m2_t::from_bits(code);
+    case Values::kF16: return half_t::from_bits(code);
+    case Values::kBF16: return bfloat16_t::from_bits(code);
+    case Values::kF32: break;
+  }
+  return bit_cast<float>(code);
+}
+
+SUBTILE_HOST_DEVICE inline float weight_at(const DeviceWeights& weights,
+                                           const std::array<float, 16>& table, int row,
+                                           int column) {
+  const Layout& layout = weights.geometry.layout;
+  const int tile = column / Tile::kC;
+  const Window window = layout.window(
+      weights.tiles + row / Tile::kH * weights.geometry.tile_row_bytes + layout.window_start(tile),
+      tile);
+  const std::byte* const strip = window.tile + row % Tile::kH / Step::kH * layout.strip_bytes;
+  const Plane low = low_plane(layout.bits);
+  std::uint32_t code = field_at(strip, low, layout.values, row % Step::kH, column % Tile::kC);
+  if (low.width < layout.bits) {
+    code |= field_at(strip + low.bytes(), high_plane(layout.bits), layout.values, row % Step::kH,
+                     column % Tile::kC)
+            << low.width;
+  }
+
+  const GroupTerms terms = load_terms(layout, window, row % Tile::kH / 2 * 2,
+                                      column % Tile::kC / layout.group(), {1, 1});
+  const float scale = row % 2 == 0 ? terms.scale[0] : terms.scale[1];
+  const float offset = row % 2 == 0 ? terms.offset[0] : terms.offset[1];
+  const float zero =
+      layout.offsets == Offsets::kZeroPoints ? offset : static_cast<float>(layout.zero);
+  float weight = scale * (value_of_code(layout.values, table, code) - zero);
+  if (layout.offsets == Offsets::kMinimums) weight -= offset;
+  return weights.factors != nullptr ? weight * weights.factors[row] : weight;
+}
+
+}  // namespace subtile::cuda

@@ -1,0 +1,249 @@
+// Packs matrices on the host and reads them back with the code that the kernels run.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include <subtile/subtile.hpp>
+
+#include "cuda/exact_decoder.hpp"
+#include "cuda/packing.hpp"
+#include "cuda/rounded_decoder.hpp"
+#include "cuda/row_range.hpp"
+#include "cuda/weight_at.hpp"
+#include "runtime/tensor.hpp"
+
+namespace subtile::cuda {
+namespace {
+
+// A ragged second row of tiles, and an even and an odd tile along k.
+constexpr int kRows = 35;
+constexpr int kColumns = 256;
+
+class Packed {
+ public:
+  explicit Packed(const Format& format)
+      : tensor_(random({kRows, kColumns}, format, 7)),
+        source_(packed_matrix(tensor_)),
+        lowering_(format.codec().lower(source_)),
+        geometry_(geometry_of(lowering_->matrix())),
+        bytes_(pack(*lowering_).bytes) {
+    for (int row = 0; row < kRows; ++row) {
+      lowering_->lower_row(row, rows_.emplace_back(encoding(), geometry_.padded_columns()));
+    }
+  }
+
+  const Encoding& encoding() const { return lowering_->matrix().encoding; }
+  const Geometry& geometry() const { return geometry_; }
+
+  DeviceWeights weights() const {
+    const auto* factors = reinterpret_cast<const float*>(&bytes_[geometry_.factors_start()]);
+    return {geometry_, bytes_.data(), geometry_.has_factors ? factors : nullptr,
+            reinterpret_cast<const std::int8_t*>(&bytes_[geometry_.exponents_start()])};
+  }
+
+  double expected(int row, int column) const {
+    return weight_value(encoding(), rows_[row], column);
+  }
+  double factor(int row) const { return rows_[row].factor; }
+
+  /// What an error is measured against: a weight near zero can be the difference of two large
+  /// terms.
+  double magnitude(int row, int column) const {
+    if (encoding().offsets != Offsets::kMinimums) return std::abs(expected(row, column));
+    const int group = column / encoding().group;
+    const LoweredRow& terms = rows_[row];
+    return std::abs(terms.super_scales[column / kSuperblock] * terms.scales[group]) *
+               (1 << encoding().bits) +
+           std::abs(terms.super_minimums[column / kSuperblock] * terms.offsets[group]);
+  }
+
+  /// Calls `visit(place, first row of the lane, first column)` for the lanes that have two rows.
+  template <class Visit>
+  void for_each_lane(Visit visit) const {
+    for (int row = 0; row + 1 < kRows; row += 2) {
+      for (int tile = 0; tile < geometry_.tile_columns; ++tile) {
+        const std::byte* start = &bytes_[row / Tile::kH * geometry_.tile_row_bytes +
+                                         geometry_.layout.window_start(tile)];
+        for (int lane = row % Step::kH * 2; lane < row % Step::kH * 2 + 4; ++lane) {
+          visit(StripPlace{geometry_.layout.window(start, tile), row % Tile::kH / Step::kH, lane},
+                row, tile * Tile::kC);
+        }
+      }
+    }
+  }
+
+ private:
+  Tensor tensor_;
+  PackedMatrix source_;
+  std::unique_ptr<Lowering> lowering_;
+  Geometry geometry_;
+  std::vector<std::byte> bytes_;
+  std::vector<LoweredRow> rows_;
+};
+
+/// Counts the elements of a fragment that are further than `tolerance` from the lowered weights.
+template <class Value>
+int count_wrong(const Packed& packed, int lane, int row, int column, double tolerance,
+                Value value) {
+  int wrong = 0;
+  for (int element = 0; element < kLaneCodesInStep; ++element) {
+    const Position at = FragmentA<half_t>::position(lane, element);
+    const int half = at.row / 8;
+    if (column + at.column >= packed.geometry().columns) continue;
+    const double error = value(element, half) * packed.factor(row + half) -
+                         packed.expected(row + half, column + at.column);
+    wrong += !(std::abs(error) <= tolerance * packed.magnitude(row + half, column + at.column));
+  }
+  return wrong;
+}
+
+template <int Index, class T>
+int count_wrong_rounded(const Packed& packed) {
+  // The table, the scale and the product are each rounded once.
+  const double tolerance = std::ldexp(3.1, -T::kMantissaBits - 1);
+  const Layout layout = DecoderTraits<Index>::specialize(packed.geometry().layout);
+  const CodeTable table = make_code_table<T>(packed.encoding(), 1);
+  int wrong = 0;
+  packed.for_each_lane([&](const StripPlace& place, int row, int column) {
+    const std::int8_t* exponents = packed.weights().exponents + row;
+    const Gains gains = RoundedDecoder<Index, T>::gains({exponents[0], exponents[1]});
+    RoundedDecoder<Index, T> decoder(layout, place, gains.before);
+    for (int step = 0; step < kStepsInStrip; ++step) {
+      const auto values = decoder.decode(step, table).elements();
+      wrong += count_wrong(
+          packed, place.lane, row, column + step * Step::kC, tolerance,
+          [&](int element, int half) { return double{values[element]} * gains.after[half]; });
+    }
+  });
+  return wrong;
+}
+
+template <int Index>
+int count_wrong_exact(const Packed& packed) {
+  const Layout layout = DecoderTraits<Index>::specialize(packed.geometry().layout);
+  const CodeTable table = make_code_table<bfloat16_t>(packed.encoding(), kSplitParts);
+  int wrong = 0;
+  packed.for_each_lane([&](const StripPlace& place, int row, int column) {
+    ExactDecoder<Index> decoder(layout, place);
+    for (int step = 0; step < kStepsInStrip; ++step) {
+      decoder.enter(step);
+      std::array<double, kLaneCodesInStep> codes{};
+      for (int part = 0; part < decoder.part_count(table); ++part) {
+        const auto values = decoder.decode(step, part, table).elements();
+        for (int element = 0; element < kLaneCodesInStep; ++element)
+          codes[element] += values[element];
+      }
+      wrong += count_wrong(
+          packed, place.lane, row, column + step * Step::kC, 0x1p-23, [&](int element, int half) {
+            const double bias =
+                layout.offsets == Offsets::kMinimums ? decoder.terms().offset[half] : 0;
+            return decoder.terms().scale[half] * codes[element] + bias;
+          });
+    }
+  });
+  return wrong;
+}
+
+template <int Index>
+void check_decoder(const Packed& packed, std::set<int>& used) {
+  if (!can_decode(kDecoders[Index], packed.geometry().layout)) return;
+  SCOPED_TRACE(kDecoders[Index].name);
+  used.insert(Index);
+  EXPECT_EQ((count_wrong_rounded<Index, half_t>(packed)), 0);
+  EXPECT_EQ((count_wrong_rounded<Index, bfloat16_t>(packed)), 0);
+  EXPECT_EQ(count_wrong_exact<Index>(packed), 0);
+}
+
+const std::vector<std::string> kFormats = {
+    "int4g128",  "uint4g128", "q4_0",        "q4_k",    "q4_1",    "q5_1",     "q2_k",
+    "q3_k",      "q5_k",      "q6_k",        "q8_0",    "int1g64", "uint3g48", "int7g32",
+    "uint8g128", "int4",      "q1_0",        "iq1_s",   "iq2_xs",  "iq4_xs",   "mxfp4",
+    "nvfp4",     "nf4",       "fp8g128x128", "f8_e5m2", "f16",     "bf16",     "f32"};
+
+TEST(CudaLayout, HoldsEveryWeight) {
+  for (const std::string& name : kFormats) {
+    const Packed packed(name);
+    int wrong = 0;
+    for (int row = 0; row < kRows; ++row) {
+      for (int column = 0; column < packed.geometry().columns; ++column) {
+        const double error = weight_at(packed.weights(), packed.encoding().table, row, column) -
+                             packed.expected(row, column);
+        wrong += !(std::abs(error) <= 0x1p-23 * packed.magnitude(row, column));
+      }
+    }
+    EXPECT_EQ(wrong, 0) << name;
+  }
+}
+
+TEST(CudaDecoders, GiveEachLaneItsFragment) {
+  std::set<int> used;
+  for (const std::string& name : kFormats) {
+    SCOPED_TRACE(name);
+    const Packed packed(name);
+    [&]<int... Indices>(std::integer_sequence<int, Indices...>) {
+      (check_decoder<Indices>(packed, used), ...);
+    }(std::make_integer_sequence<int, kDecoders.size()>());
+  }
+  EXPECT_EQ(used.size(), kDecoders.size());
+}
+
+TEST(CudaLayout, IsWithinFivePercentOfTheFile) {
+  for (const Format format : {"f32", "f16", "bf16", "q4_0", "q5_0", "q8_0", "q2_k", "q3_k", "q4_k",
+                              "q5_k", "q6_k", "int4g128"}) {
+    const Tensor tensor = random({64, 512}, format);
+    const PackedMatrix matrix = packed_matrix(tensor);
+    EXPECT_LE(geometry_of(format.codec().lower(matrix)->matrix()).bytes(),
+              tensor.bytes() * 105 / 100)
+        << format.name();
+  }
+}
+
+TEST(CudaRowRange, NoticesScalesThatF16CannotHoldTogether) {
+  const Encoding encoding{.bits = 4, .zero = 8, .group = 32, .scales = Scales::kF32};
+  const auto measure = [&](float first, float second) {
+    LoweredRow row(encoding, 64);
+    row.scales = {first, second};
+    return RowRanges(encoding).measure(row, 64);
+  };
+  EXPECT_EQ(measure(0x1p40F, 0x1p16F).exponent, -30);
+  EXPECT_TRUE(measure(0x1p40F, 0x1p16F).fits_f16);
+  EXPECT_FALSE(measure(0x1p40F, 0x1p15F).fits_f16);
+  EXPECT_TRUE(measure(0x1p40F, 0x1p29F).fits_one_step);
+  EXPECT_FALSE(measure(0x1p40F, 0x1p28F).fits_one_step);
+  EXPECT_TRUE(measure(0x1p-60F, 0).fits_f16);
+  EXPECT_EQ(measure(1, NAN).exponent, kNotFinite);
+  EXPECT_EQ(measure(-INFINITY, 1).exponent, kNotFinite);
+}
+
+/// Counts the finite values of `Stored` that the field reads wrongly, in either row of a pair.
+template <class Stored>
+int count_misread(const TermField& field) {
+  int wrong = 0;
+  for (std::uint32_t code = 0; code < 1U << 8 * sizeof(Stored); ++code) {
+    const std::uint32_t word = code | (~code << 8 * sizeof(Stored));
+    Stored pair[2];
+    std::memcpy(static_cast<void*>(pair), &word, sizeof pair);
+    const RowPair read = field.load(reinterpret_cast<const std::byte*>(&word), 0);
+    for (int row = 0; row < 2; ++row) {
+      const auto expected = static_cast<float>(pair[row]);
+      wrong += std::isfinite(expected) && read[row] != expected;
+    }
+  }
+  return wrong;
+}
+
+TEST(CudaTermField, ReadsEveryFiniteValueOfTheNarrowTypes) {
+  EXPECT_EQ(count_misread<half_t>(scale_field(Scales::kF16, 0)), 0);
+  EXPECT_EQ(count_misread<bfloat16_t>(scale_field(Scales::kBF16, 0)), 0);
+  EXPECT_EQ(count_misread<float_e4m3_t>(scale_field(Scales::kE4M3, 0)), 0);
+  EXPECT_EQ(count_misread<float_ue8m0_t>(scale_field(Scales::kE8M0, 0)), 0);
+  EXPECT_EQ(count_misread<std::int8_t>(scale_field(Scales::kInt8UnderF16, 0)), 0);
+  EXPECT_EQ(count_misread<std::uint8_t>(integer_field(0, 0, 8)), 0);
+}
+
+}  // namespace
+}  // namespace subtile::cuda

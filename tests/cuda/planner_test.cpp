@@ -1,0 +1,97 @@
+#include "cuda/planner.hpp"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "cuda/decoders.hpp"
+
+namespace subtile::cuda {
+namespace {
+
+constexpr Card kH100;
+constexpr Card kRtx3090{.multiprocessors = 82,
+                        .shared_bytes = 100 << 10,
+                        .block_shared_bytes = 99 << 10,
+                        .most_threads = 1536,
+                        .cache_bytes = 6 << 20,
+                        .has_clusters = false,
+                        .has_wgmma = false};
+constexpr Encoding kInt4{.bits = 4, .zero = 8, .group = 128, .scales = Scales::kF16};
+constexpr Encoding kF32{.values = Values::kF32, .bits = 32};
+
+Task make_task(const Encoding& encoding, int n, int k, int m, bool needs_split = false) {
+  const Geometry geometry = make_geometry(encoding, n, k);
+  return {geometry, m, needs_split, kDecoders[find_decoder(geometry.layout)].is_fixed};
+}
+
+void expect_fits(const Plan& plan, const Task& task, const Card& card) {
+  SCOPED_TRACE(name_of(plan));
+  const Footprint footprint = footprint_of(plan, task, card);
+  EXPECT_EQ(parse_plan(name_of(plan)), plan);
+  EXPECT_GE(footprint.resident_blocks, 1);
+  EXPECT_LE(footprint.shared_bytes, card.block_shared_bytes);
+  EXPECT_LE(plan.split, card.has_clusters ? task.geometry.tile_columns : 1);
+  EXPECT_TRUE(card.has_wgmma || !kConfigs[plan.config].has_teams());
+  EXPECT_EQ(kConfigs[plan.config].mainloop == Mainloop::kSplit, task.needs_split);
+}
+
+TEST(CudaPlanner, FindsPlansThatFitForEveryShapeAndCard) {
+  for (const Card& card : {kH100, kRtx3090}) {
+    for (const Encoding& encoding : {kInt4, kF32}) {
+      for (const auto& [n, k] : {std::pair{1, 1}, {576, 172}, {5472, 10944}, {151936, 8192}}) {
+        for (const int m : {1, 9, 100, 70000}) {
+          for (const bool needs_split : {false, true}) {
+            const Task task = make_task(encoding, n, k, m, needs_split);
+            const std::vector<Plan> plans = list_plans(task, card);
+            EXPECT_EQ(plans.front(), choose_plan(task, card));
+            for (const Plan& plan : plans) expect_fits(plan, task, card);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(CudaPlanner, StreamsOneTokenAndGivesManyToWgmma) {
+  const auto mainloop = [](int m, const Card& card) {
+    return kConfigs[choose_plan(make_task(kInt4, 14336, 4096, m), card).config].mainloop;
+  };
+  EXPECT_EQ(mainloop(1, kH100), Mainloop::kWarp);
+  EXPECT_EQ(mainloop(512, kH100), Mainloop::kWarpgroup);
+  EXPECT_EQ(mainloop(512, kRtx3090), Mainloop::kWarp);
+}
+
+TEST(CudaPlan, RefusesNamesThatAreMalformedOrOutOfRange) {
+  const Task task = make_task(kInt4, 4096, 256, 1);
+  const auto accepts = [&](const char* name) {
+    const std::optional<Plan> plan = parse_plan(name);
+    return plan && is_legal(*plan, task, kH100);
+  };
+  EXPECT_TRUE(accepts("stream8/warps1x2/stages2/split1/blocks2"));
+  for (const char* name :
+       {"", "stream8", "stream9/warps1x2/stages2/split1/blocks2",
+        "stream8/warps1x2/stages2/split1/blocks2/", "stream8/warps0x2/stages2/split1/blocks2",
+        "stream8/warps65536x65536/stages2/split1/blocks2",
+        "stream8/warps1x2/stages9/split1/blocks2", "stream8/warps1x2/stages2/split3/blocks2",
+        "stream8/warps1x2/stages2/split1/blocks0", "split8/warps1x2/stages2/split1/blocks2",
+        "wgmma64/warps4x1/stages2/split1/blocks2"}) {
+    EXPECT_FALSE(accepts(name)) << name;
+  }
+}
+
+TEST(CudaSchedule, VisitsEachPatchOnce) {
+  for (const int band : {1, 3, 7}) {
+    const Schedule schedule{.row_patches = 5, .token_patches = 7, .band = band};
+    std::set<std::pair<int, int>> seen;
+    for (int index = 0; index < 35; ++index) {
+      const Patch patch = find_patch(schedule, index);
+      ASSERT_TRUE(patch.row < 5 && patch.token < 7);
+      seen.emplace(patch.row, patch.token);
+    }
+    EXPECT_EQ(seen.size(), 35U);
+  }
+}
+
+}  // namespace
+}  // namespace subtile::cuda

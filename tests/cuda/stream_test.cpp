@@ -1,0 +1,98 @@
+// What only a card can show, beyond the conformance suite: streams, graphs and overlapped launch.
+
+#include <cuda_runtime_api.h>
+#include <gtest/gtest.h>
+
+#include <cstring>
+
+#include <subtile/subtile.hpp>
+
+namespace subtile {
+namespace {
+
+class CudaStream : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (devices().front().kind() != DeviceKind::kCuda) GTEST_SKIP() << "no CUDA device";
+    ASSERT_EQ(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), cudaSuccess);
+  }
+  void TearDown() override {
+    if (stream_ != nullptr) cudaStreamDestroy(stream_);
+  }
+
+  std::string download(const Tensor& tensor) const {
+    const Tensor on_host = to(tensor, "cpu", {stream_});
+    return {static_cast<const char*>(on_host.data()), static_cast<std::size_t>(on_host.bytes())};
+  }
+
+  cudaStream_t stream_ = nullptr;
+};
+
+// Each product reads what the one before wrote and overwrites what that one read, through the same
+// workspace, so a kernel that ran ahead of its predecessor would change the result.
+TEST_F(CudaStream, AnOverlappedChainInAGraphMatchesPlainLaunches) {
+  constexpr std::int64_t kSize = 2048;
+  const Weights weights = prepare(random({kSize, kSize}, "q4_k"), "cuda");
+  for (const Format type : {"bf16", "f32"}) {
+    for (const std::int64_t m : {1, 20, 300}) {
+      const Tensor start = to(random({m, kSize}, type), "cuda");
+      const Tensor a = empty({m, kSize}, type, "cuda");
+      const Tensor b = empty({m, kSize}, type, "cuda");
+      MatmulOptions options{.stream = {stream_},
+                            .workspace = empty({workspace_bytes(a, weights)}, "u8", "cuda")};
+      const auto run_chain = [&] {
+        matmul(start, weights, a, options);
+        for (int link = 0; link < 4; ++link) {
+          matmul(a, weights, b, options);
+          matmul(b, weights, a, options);
+        }
+      };
+      for (const std::string& plan : explain(a, weights).plans) {
+        options.plan = plan;
+        options.overlap = false;
+        run_chain();
+        const std::string expected = download(a);
+
+        options.overlap = true;
+        cudaGraph_t graph = nullptr;
+        cudaGraphExec_t runnable = nullptr;
+        ASSERT_EQ(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal), cudaSuccess);
+        cudaMemsetAsync(a.data(), 0xff, a.bytes(), stream_);
+        run_chain();
+        ASSERT_EQ(cudaStreamEndCapture(stream_, &graph), cudaSuccess);
+        ASSERT_EQ(cudaGraphInstantiate(&runnable, graph, 0), cudaSuccess);
+        ASSERT_EQ(cudaGraphLaunch(runnable, stream_), cudaSuccess);
+        EXPECT_TRUE(download(a) == expected) << type.name() << " m=" << m << " " << plan;
+        cudaGraphExecDestroy(runnable);
+        cudaGraphDestroy(graph);
+      }
+    }
+  }
+}
+
+TEST_F(CudaStream, ReachesWeightsPastFourGibibytes) {
+  constexpr std::int64_t kRows = (1 << 17) + 40;
+  constexpr std::int64_t kColumns = 1 << 13;
+  const Tensor dense = empty({kRows, kColumns}, "f32");
+  std::memset(dense.data(), 0, dense.bytes());
+  static_cast<float*>(dense.data())[dense.size() - 1] = 3;
+  const Weights weights = prepare(dense, "cuda");
+
+  std::vector<std::uint16_t> twos(64 * kColumns, 0x4000);
+  for (const std::int64_t m : {1, 64}) {
+    const Tensor y = empty({m, kRows}, "f32", "cuda");
+    matmul(to(view(twos.data(), {m, kColumns}, "bf16"), "cuda"), weights, y);
+    const Tensor result = to(y, "cpu");
+    EXPECT_EQ(static_cast<const float*>(result.data())[y.size() - 1], 6);
+    EXPECT_EQ(static_cast<const float*>(result.data())[y.size() - 2], 0);
+  }
+}
+
+TEST_F(CudaStream, RunningOutOfMemoryLeavesTheCardUsable) {
+  EXPECT_THROW(empty({std::int64_t{1} << 45}, "u8", "cuda"), Error);
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  EXPECT_EQ(download(to(view(const_cast<char*>("abc"), {3}, "u8"), "cuda")), "abc");
+}
+
+}  // namespace
+}  // namespace subtile
