@@ -87,9 +87,17 @@ Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
                        .band = divide_up(token_patches, bands),
                        .stores_directly = has_teams && plan.split == 1 && can_store_directly},
           .patch_rows = patch_rows,
+          .x_rows = x_rows,
           .threads = threads,
           .shared_bytes = shared_bytes,
           .resident_blocks = resident_blocks};
+}
+
+std::int64_t blocks_on_busiest(const Footprint& footprint, const Card& card) {
+  // A cluster lies within one group of multiprocessors, and large ones leave about one in eleven
+  // over.
+  const int left_over = footprint.schedule.split >= 4 ? card.multiprocessors / 11 : 0;
+  return divide_up(footprint.blocks() + left_over, card.multiprocessors);
 }
 
 bool is_legal(const Plan& plan, const Task& task, const Card& card) {

@@ -50,6 +50,8 @@ bool is_legal(const Plan& plan, const Task& task, const Card& card);
 struct Footprint {
   Schedule schedule;
   int patch_rows;
+  /// The rows of x in a stage.
+  int x_rows;
   int threads;
   int shared_bytes;
   /// How many such blocks a multiprocessor can hold.
@@ -58,10 +60,19 @@ struct Footprint {
   std::int64_t patches() const {
     return std::int64_t{schedule.row_patches} * schedule.token_patches;
   }
+  std::int64_t blocks() const { return patches() * schedule.split; }
 };
 
 /// `can_store_directly` says that y is paired and of x's type.
 Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
                        bool can_store_directly = true);
+
+/// The blocks that the busiest multiprocessor gets if they are dealt out as evenly as they can be.
+std::int64_t blocks_on_busiest(const Footprint& footprint, const Card& card);
+
+/// The most tiles that one warp multiplies for a patch.
+inline int turns_of(const Plan& plan, const Task& task) {
+  return divide_up(task.geometry.tile_columns, plan.split * plan.k_warps);
+}
 
 }  // namespace subtile::cuda

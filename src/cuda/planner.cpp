@@ -11,47 +11,79 @@
 namespace subtile::cuda {
 namespace {
 
-/// Visits a plan with each useful number of stages.
-void visit_depths(Plan plan, const Task& task, const Card& card,
-                  FunctionRef<void(const Plan&)> visit) {
-  if (kConfigs[plan.config].registers(task.has_fixed_decoder) == 0) return;
-  const Footprint footprint = footprint_of(plan, task, card);
-  const int turns = divide_up(task.geometry.tile_columns, plan.split * plan.k_warps);
+/// Deeper pipelines were seldom faster, and take room from the next kernel.
+constexpr int kUsualStages = 4;
+
+/// Fills in the depth and the limit on blocks that suit a plan's other choices, if any are legal.
+std::optional<Plan> complete(Plan plan, const Task& task, const Card& card) {
+  const bool has_teams = kConfigs[plan.config].has_teams();
+  const int turns = turns_of(plan, task);
+  const bool is_short = turns <= kUsualStages;
+  plan.stages = std::min(turns, 2);
+  if (!is_legal(plan, task, card)) return std::nullopt;
+  Footprint footprint = footprint_of(plan, task, card);
   // Splitting k costs a reduction, which pays only while the card has idle multiprocessors.
-  if (plan.split > 1 && footprint.patches() * plan.split > 8 * card.multiprocessors) return;
-  if (plan.k_warps > 1 && plan.split * plan.k_warps > task.geometry.tile_columns) return;
-  for (const int stages : {2, 3, 4, 6, 8}) {
-    plan.stages = std::min(stages, turns);
-    if (!is_legal(plan, task, card)) return;
-    const int resident = footprint_of(plan, task, card).resident_blocks;
-    const int even = divide_up(footprint.patches() * plan.split, card.multiprocessors);
-    visit(plan);
-    for (const int blocks : {even, 2 * even}) {
-      Plan limited = plan;
-      limited.blocks = blocks;
-      if (blocks < resident) visit(limited);
-    }
-    if (stages >= turns) return;
+  if (plan.split > 1 && footprint.blocks() > std::int64_t{8} * card.multiprocessors)
+    return std::nullopt;
+
+  // A brief kernel gains most from room for a second one, which then loads its weights early. A
+  // long one needs its blocks to be spread evenly.
+  const std::int64_t blocks = blocks_on_busiest(footprint, card);
+  const bool is_brief = turns <= (has_teams ? 4 * kUsualStages : kUsualStages);
+  const auto useful_blocks = [&](const Footprint& given) {
+    return is_brief && given.resident_blocks >= 2 * blocks
+               ? 2 * blocks
+               : std::min<std::int64_t>(given.resident_blocks, blocks);
+  };
+  while (plan.stages < std::min(turns, has_teams || is_short ? kUsualStages : kUsualStages - 1)) {
+    Plan deeper = plan;
+    ++deeper.stages;
+    if (!is_legal(deeper, task, card)) break;
+    const Footprint next = footprint_of(deeper, task, card);
+    // Teams hold two stages at once, so they need a third at any price.
+    const bool is_needed = has_teams && deeper.stages <= 3;
+    if (!is_needed && useful_blocks(next) < useful_blocks(footprint)) break;
+    plan = deeper;
+    footprint = next;
   }
+  const bool is_even = blocks == divide_up(footprint.blocks(), card.multiprocessors);
+  if (!is_short && is_even && footprint.resident_blocks > blocks &&
+      useful_blocks(footprint) == blocks) {
+    plan.blocks = static_cast<int>(blocks);
+  }
+  return plan;
+}
+
+/// Whether the plan is of a kind that lost wherever it was measured, which the costs were then not
+/// fitted to.
+bool is_outclassed(const Plan& plan, const Task& task, const Card& card) {
+  const Config& config = kConfigs[plan.config];
+  if (config.has_teams()) return false;
+  if (task.tokens <= 8) return plan.row_warps > 2 || config.tokens > 8;
+  if (config.mainloop == Mainloop::kSplit) return false;
+  if (card.has_wgmma) return true;
+  // Narrow tiles decode each weight again and again, which pays only to fill the card.
+  return 2 * config.tokens <= std::min(task.tokens, 64) &&
+         footprint_of(plan, task, card).patches() > std::int64_t{4} * card.multiprocessors;
 }
 
 }  // namespace
 
 void for_each_candidate(const Task& task, const Card& card, FunctionRef<void(const Plan&)> visit) {
-  for (int index = 0; index < std::ssize(kConfigs); ++index) {
-    const Config& config = kConfigs[index];
+  const auto offer = [&](const Plan& shape) {
+    if (const std::optional<Plan> plan = complete(shape, task, card)) visit(*plan);
+  };
+  for (int config = 0; config < std::ssize(kConfigs); ++config) {
     for (const int split : {1, 2, 3, 4, 6, 8}) {
-      if (config.mainloop == Mainloop::kWarpgroup) {
-        visit_depths({.config = index, .row_warps = kTeams * kTeamWarps, .split = split}, task,
-                     card, visit);
+      if (kConfigs[config].has_teams()) {
+        offer({.config = config, .row_warps = kTeams * kTeamWarps, .split = split});
         continue;
       }
       for (const int row_warps : {1, 2, 4}) {
-        if (row_warps > 1 && row_warps > task.geometry.tile_rows) break;
-        for (const int k_warps : {1, 2, 4, 8, 16}) {
-          visit_depths(
-              {.config = index, .row_warps = row_warps, .k_warps = k_warps, .split = split}, task,
-              card, visit);
+        for (const int k_warps : {1, 2, 4, 8}) {
+          if (row_warps > task.geometry.tile_rows || split * k_warps > task.geometry.tile_columns)
+            continue;
+          offer({.config = config, .row_warps = row_warps, .k_warps = k_warps, .split = split});
         }
       }
     }
@@ -62,6 +94,7 @@ Plan choose_plan(const Task& task, const Card& card) {
   std::optional<Plan> best;
   double best_time = std::numeric_limits<double>::infinity();
   for_each_candidate(task, card, [&](const Plan& plan) {
+    if (is_outclassed(plan, task, card)) return;
     const double time = estimate_microseconds(plan, task, card);
     if (time < best_time) {
       best = plan;

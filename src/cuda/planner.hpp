@@ -7,7 +7,7 @@
 
 namespace subtile::cuda {
 
-/// Visits every legal plan that could be the fastest.
+/// Visits each config with each arrangement of warps and blocks, at the depth that suits it.
 void for_each_candidate(const Task& task, const Card& card, FunctionRef<void(const Plan&)> visit);
 
 /// The candidate with the lowest estimate. A pure function that allocates nothing.
