@@ -129,11 +129,6 @@ double error_of(Contender& contender, const Tensor& x, const Tensor& y,
   return reference.check(y).error;
 }
 
-struct Entry {
-  const char* name;
-  std::unique_ptr<Contender> contender;
-};
-
 /// The table for one kind of activations.
 class Comparison {
  public:
@@ -175,8 +170,7 @@ class Comparison {
     const Tensor weights =
         random({Options::positive(extents[0]), Options::positive(extents[1])}, format);
     Ours ours(weights, copies(weights.bytes()), matmul_options_);
-    std::vector<Entry> peers = make_peers(weights);
-    std::erase_if(peers, [](const Entry& entry) { return !entry.contender; });
+    const std::vector<Entry> peers = make_peers(weights);
     if (peers.empty()) throw Error("the peer cannot multiply by " + format);
     for (const std::string& rows : options_.list("--rows")) {
       std::printf("| %s | %s | %s ", format.c_str(), shape.c_str(), rows.c_str());
@@ -205,7 +199,7 @@ class Comparison {
       }
     }
     std::printf("| %s | %.0f | %s | %.0f | %.2f | %.0f%% | %.0f%% ", ours.plan(x).c_str(), our_time,
-                rival->name, peer_time, peer_time / our_time,
+                rival->name.c_str(), peer_time, peer_time / our_time,
                 1e8 * weights.bytes() / our_time / limits_.read_bytes_per_second,
                 2e8 * m * n * k / our_time / limits_.operations_per_second);
 
@@ -231,12 +225,7 @@ void compare(const Options& options) {
     const Ggml ggml(options.text("--ggml"));
     Comparison comparison(options, Activations::kInt8);
     comparison.print(ggml.name(), options.list("--formats"), [&](const Tensor& weights) {
-      std::vector<Entry> peers;
-      peers.push_back(
-          {"plain", ggml.contender(weights, comparison.copies(weights.bytes()), false)});
-      peers.push_back(
-          {"repacked", ggml.contender(weights, comparison.copies(weights.bytes()), true)});
-      return peers;
+      return ggml.contenders(weights, comparison.copies(weights.bytes()));
     });
   }
   if (!options.text("--openblas").empty()) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <subtile/subtile.hpp>
 
@@ -21,6 +22,11 @@ class Contender {
   /// Gets ready for f32 `x`, runs `timer`, and leaves the product in `y`. Afterwards none of the
   /// contender's threads is still spinning.
   virtual void take_turn(const Tensor& x, const Tensor& y, const Timer& timer) = 0;
+};
+
+struct Entry {
+  std::string name;
+  std::unique_ptr<Contender> contender;
 };
 
 /// Peers are opened at run time, so that building this needs none of them.
@@ -57,13 +63,15 @@ class Ggml {
   explicit Ggml(const std::string& folder);
 
   std::string name() const;
-  /// Null if ggml has no such kernel.
-  std::unique_ptr<Contender> contender(const Tensor& weights, int copies, bool is_repacked) const;
+  /// One for each layout in which ggml can multiply by these weights: plain, repacked, AMX.
+  std::vector<Entry> contenders(const Tensor& weights, int copies) const;
 
  private:
+  int type_of(const Format& format) const;
+
   Library base_;
   Library cpu_;
-  void* repacking_ = nullptr;
+  std::vector<void*> buffer_types_;
 };
 
 class OpenBlas {

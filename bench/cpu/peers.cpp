@@ -80,8 +80,10 @@ class GgmlContender final : public Contender {
   /// Repacking is slow, so it is done once and the result copied.
   void fill(const Tensor& weights) const {
     write(copies_.front(), weights);
+    const auto bytes =
+        base_.call<std::size_t>("ggml_backend_buffer_get_alloc_size", buffer_, copies_.front());
     for (std::size_t copy = 1; copy < copies_.size(); ++copy) {
-      std::memcpy(data(copies_[copy]), data(copies_.front()), weights.bytes());
+      std::memcpy(data(copies_[copy]), data(copies_.front()), bytes);
     }
   }
 
@@ -200,29 +202,40 @@ Ggml::Ggml(const std::string& folder)
 
   // Some packages compile the repacking kernels, yet leave their buffer type off the list that the
   // back end consults. Adding it is all that ggml's own build option does.
-  const std::string repacking = "_Z35ggml_backend_cpu_repack_buffer_typev";
-  if (!cpu_.has(repacking)) return;
-  repacking_ = cpu_.call(repacking);
   auto& listed = cpu_.call<std::vector<void*>&>("_Z39ggml_backend_cpu_get_extra_buffer_typesv");
-  if (std::ranges::count(listed, repacking_) == 0) listed.push_back(repacking_);
+  void* repacking = cpu_.call("_Z35ggml_backend_cpu_repack_buffer_typev");
+  if (std::ranges::count(listed, repacking) == 0) listed.push_back(repacking);
+  buffer_types_ = listed;
+  buffer_types_.push_back(base_.call("ggml_backend_cpu_buffer_type"));
 }
 
-std::string Ggml::name() const { return cpu_.path().substr(cpu_.path().rfind('/') + 1); }
+std::string Ggml::name() const {
+  const char* version = base_.call<const char*>("ggml_version");  // Ollama's has none.
+  return cpu_.path().substr(cpu_.path().rfind('/') + 1) + " " + (version ? version : "");
+}
 
-std::unique_ptr<Contender> Ggml::contender(const Tensor& weights, int copies,
-                                           bool is_repacked) const {
+int Ggml::type_of(const Format& format) const {
   constexpr int kTypesThroughMxfp4 = 40;
-  void* buffer_type = is_repacked ? repacking_ : base_.call("ggml_backend_cpu_buffer_type");
-  for (int type = 0; type < kTypesThroughMxfp4 && buffer_type != nullptr; ++type) {
+  for (int type = 0; type < kTypesThroughMxfp4; ++type) {
     const char* name = base_.call<const char*>("ggml_type_name", type);
-    if (name == nullptr || strcasecmp(name, weights.format().name().c_str()) != 0) continue;
+    if (name != nullptr && strcasecmp(name, format.name().c_str()) == 0) return type;
+  }
+  throw Error("ggml has no type " + format.name());
+}
+
+std::vector<Entry> Ggml::contenders(const Tensor& weights, int copies) const {
+  const int type = type_of(weights.format());
+  std::vector<Entry> entries;
+  for (void* buffer_type : buffer_types_) {
     auto contender =
         std::make_unique<GgmlContender>(base_, cpu_, buffer_type, type, weights, copies);
-    if (!contender->can_multiply(weights.shape()[1])) break;
+    if (!contender->can_multiply(weights.shape()[1])) continue;
     contender->fill(weights);
-    return contender;
+    const std::string name = base_.call<const char*>("ggml_backend_buft_name", buffer_type);
+    entries.push_back(
+        {name == "CPU" ? "plain" : name == "CPU_REPACK" ? "repacked" : name, std::move(contender)});
   }
-  return nullptr;
+  return entries;
 }
 
 OpenBlas::OpenBlas(const std::string& path)
