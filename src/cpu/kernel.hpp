@@ -66,10 +66,17 @@ inline constexpr int kKernelScratchBytes = 48 << 10;
 /// Records and totals have room for a multiple of this many rows, the height of an AMX tile.
 inline constexpr int kRowMultiple = 16;
 
+inline constexpr int kWindowParts = 4;
+inline constexpr int kLeastWindow = kWindowParts * kCacheLine;
+
 /// Memory that a later call needs, for a kernel to prefetch a little at a time.
 struct Upcoming {
   const std::byte* start;
   int bytes;
+  /// A power of two. Memory is taken in aligned windows of this size, each as `kWindowParts`
+  /// streams side by side, so a line is sure to be fetched only when the range has passed its
+  /// window's end.
+  int window = kLeastWindow;
 };
 
 /// One chunk of weights times some rows of x.

@@ -170,14 +170,25 @@ void pack_panel(const Layout& layout, Panel rows, std::int64_t panel, std::byte*
   }
 }
 
+bool has_wide_range(const Encoding& encoding) {
+  return encoding.has_factors || encoding.scales == Scales::kBF16 ||
+         encoding.scales == Scales::kF32 || encoding.scales == Scales::kE8M0;
+}
+
+/// The limit leaves room for d, and for a sum of 2^24.
+bool has_huge_scales(const Encoding& encoding, const LoweredRow& row) {
+  const auto is_huge = [&](float scale) { return std::abs(scale * row.factor) > 0x1p80F; };
+  return has_wide_range(encoding) &&
+         (std::ranges::any_of(row.scales, is_huge) ||
+          (encoding.offsets == Offsets::kMinimums && std::ranges::any_of(row.offsets, is_huge)));
+}
+
 /// Files give a group of zeros the least scale, so a tiny scale alone is no reason to say yes.
 bool has_subnormals(const LoweredMatrix& matrix, const LoweredRow& row) {
   const Encoding& encoding = matrix.encoding;
-  const bool has_wide_range = encoding.has_factors || encoding.scales == Scales::kBF16 ||
-                              encoding.scales == Scales::kF32 || encoding.scales == Scales::kE8M0;
   // No code, and no d, is small enough to take a larger scale below 2^-126.
   const auto is_tiny = [&](float scale) { return std::abs(scale * row.factor) < 0x1p-100F; };
-  if (!has_wide_range || std::ranges::none_of(row.scales, is_tiny)) return false;
+  if (!has_wide_range(encoding) || std::ranges::none_of(row.scales, is_tiny)) return false;
   for (std::int64_t start = 0; start < matrix.columns; start += encoding.group) {
     if (!is_tiny(row.scales[start / encoding.group])) continue;
     for (auto column = start; column < std::min(matrix.columns, start + encoding.group); ++column) {
@@ -198,6 +209,7 @@ PackedWeights pack_weights(const Lowering& lowering) {
   const int workers = threads();
   std::vector<std::vector<LoweredRow>> panels(workers);
   std::atomic<bool> is_any_subnormal = false;
+  std::atomic<bool> is_any_huge = false;
   parallel_for(layout.panels, workers, [&](std::int64_t panel, int worker) {
     const auto count = std::min<std::int64_t>(kPanelRows, matrix.rows - panel * kPanelRows);
     std::vector<LoweredRow>& rows = panels[worker];
@@ -207,10 +219,11 @@ PackedWeights pack_weights(const Lowering& lowering) {
     for (int row = 0; row < count; ++row) {
       lowering.lower_row(panel * kPanelRows + row, rows[row]);
       if (!is_any_subnormal && has_subnormals(matrix, rows[row])) is_any_subnormal = true;
+      if (!is_any_huge && has_huge_scales(matrix.encoding, rows[row])) is_any_huge = true;
     }
     pack_panel(layout, rows, panel, memory.address());
   });
-  const WeightTraits traits{has_byte_values(matrix.encoding), is_any_subnormal};
+  const WeightTraits traits{has_byte_values(matrix.encoding), is_any_subnormal, is_any_huge};
   return {matrix, layout, traits, std::move(memory)};
 }
 

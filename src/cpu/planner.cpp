@@ -13,7 +13,8 @@ Plans::Plans(std::span<const Candidate> candidates, WeightTraits weights, const 
   // No processor multiplies fp8, so that permission goes unused. bf16 keeps more of x than int8
   // does, so permission for int8 covers it, and it is used where it is the faster.
   const bool may_narrow = problem.activations == Activations::kInt8;
-  const Arithmetic usual = may_narrow && weights.has_bytes ? Arithmetic::kInt8 : Arithmetic::kF32;
+  const bool suits_int8 = weights.has_bytes && !weights.has_huge_scales;
+  const Arithmetic usual = may_narrow && suits_int8 ? Arithmetic::kInt8 : Arithmetic::kF32;
 
   const auto is_legal_bfloat = [&](const Candidate& candidate) {
     return candidate.kernel->arithmetic == Arithmetic::kBF16 && !weights.has_subnormals &&

@@ -14,6 +14,8 @@ struct WeightTraits {
   bool has_bytes = true;
   /// Whether a scale makes some weight smaller than 2^-126, which bf16 instructions read as zero.
   bool has_subnormals = false;
+  /// Whether a scale times a sum of codes could overflow, before the scale of x brings it back.
+  bool has_huge_scales = false;
 };
 
 /// The kernels that may run a product, the fastest first.

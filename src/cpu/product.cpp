@@ -17,8 +17,9 @@ constexpr int kSlabRows = 512;
 constexpr int kMostTaskPanels = 4;
 /// Up to this many rows, all of x stays in the cache anyway and the weights are the bottleneck.
 constexpr int kStreamingRows = 32;
-/// How far a single stream of weights is prefetched beyond the chunk in hand.
-constexpr int kPrefetchBytes = 2048;
+/// A core reads several pages side by side faster than one after another: 15 GB/s against 11 on
+/// Ice Lake.
+constexpr int kPrefetchWindow = kWindowParts * 4096;
 
 // Handing work to a thread costs about a microsecond, so each must get a few: this many chunks of x
 // to pack, or chunks of weights to multiply by a row.
@@ -170,11 +171,11 @@ void Product::run_task(const Slab& slab, const Cut& cut, std::int64_t task,
     std::int64_t offset = panel + 1 < panels ? layout.chunk_offset(first_panel + panel + 1, chunk)
                                              : layout.chunk_offset(first_panel, chunk + 1);
     // A single panel runs on into the next, which is likely to be this thread's next task.
-    if (panels == 1) offset += kPrefetchBytes;
+    if (panels == 1) offset += kPrefetchWindow;
     const Region& memory = weights_.memory;
     offset = std::min(offset, memory.bytes);
     const int bytes = std::min<std::int64_t>(layout.full_chunk_bytes, memory.bytes - offset);
-    return Upcoming{memory.address() + offset, bytes};
+    return Upcoming{memory.address() + offset, bytes, panels == 1 ? kPrefetchWindow : kLeastWindow};
   };
   for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
     for (int panel = 0; panel < panels; ++panel) {

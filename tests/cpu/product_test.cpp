@@ -2,6 +2,7 @@
 #include <array>
 #include <atomic>
 #include <cfenv>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -77,6 +78,37 @@ TEST_F(CpuProduct, TheCallersRoundingModeIsNeitherUsedNorLost) {
   }
 }
 
+#ifdef __x86_64__
+TEST_F(CpuProduct, TheCallersTileShapesAreKept) {
+  const Weights weights = prepare(random({32, 256}, "q4_0"));
+  const Tensor x = random({64, 256}, "bf16");
+  if (explain(x, weights).kernel != "amx-bf16") GTEST_SKIP() << "this processor has no AMX";
+  using Shapes = std::array<std::uint8_t, 64>;
+  Shapes before{1};
+  before[16] = 32;  // Tile 0 has rows of 32 bytes,
+  before[48] = 8;   // and eight of them.
+  Shapes after{};
+  asm volatile("ldtilecfg %0" : : "m"(before) : "memory");
+  matmul(x, weights);
+  asm volatile("sttilecfg %0; tilerelease" : "=m"(after) : : "memory");
+  EXPECT_EQ(after, before);
+}
+#endif
+
+TEST_F(CpuProduct, HugeWeightsTimesATinyXDoNotOverflow) {
+  const auto filled = [](float value) {
+    Tensor row = empty({1, 64}, "f32");
+    std::fill_n(static_cast<float*>(row.data()), row.size(), value);
+    return row;
+  };
+  for (const int exponent : {-120, 0, 80, 84, 110, 120}) {
+    const Weights weights = prepare(quantize(filled(std::ldexp(1.0F, exponent)), "mxfp4"));
+    const Tensor x = filled(std::ldexp(127.0F, -exponent));
+    const Tensor y = matmul(x, weights, {.activations = Activations::kInt8});
+    EXPECT_EQ(*static_cast<const float*>(y.data()), 64 * 127) << exponent;
+  }
+}
+
 TEST_F(CpuProduct, TheFirstCallWithAWorkspaceAllocatesNothing) {
   set_threads(48);  // More than any other test has started.
   const Weights weights = prepare(random({2048, 256}, "q6_k"));
@@ -134,6 +166,8 @@ TEST(CpuPlanner, LeavesOutKernelsThatWouldChangeTheWeights) {
   EXPECT_THAT(plans({.m = 512, .input = Real::kBF16}, {.has_subnormals = true}),
               ElementsAre("f32"));
   EXPECT_THAT(plans({.activations = Activations::kInt8}, {.has_bytes = false}),
+              ElementsAre("f32", "tiles"));
+  EXPECT_THAT(plans({.activations = Activations::kInt8}, {.has_huge_scales = true}),
               ElementsAre("f32", "tiles"));
 }
 

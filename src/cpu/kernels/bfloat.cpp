@@ -11,7 +11,6 @@ namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 namespace {
 
 constexpr int kChunkPairs = kChunkColumns / 2;
-constexpr int kBlockPairs = kBlockColumns / 2;
 
 /// One chunk of one row of x.
 struct Record {
@@ -56,13 +55,19 @@ template <class Source>
 
 constexpr TaskCosts kCosts{.most_rows = 512, .decoding = 100, .fetching = 2};
 constexpr int kTileRows = kRowMultiple;
+constexpr int kBlockPairs = kBlockColumns / 2;
 
-/// Makes all eight tiles 16 rows of 64 bytes while it lives. Releasing them afterwards spares the
-/// system 8 KiB of state at every switch of threads.
+/// Makes all eight tiles 16 rows of 64 bytes while it lives. Afterwards the thread has its earlier
+/// shapes again, since some libraries set theirs only once. If it had none, releasing the tiles
+/// spares the system 8 KiB of state at every switch of threads.
 class Tiles {
  public:
-  Tiles() { _tile_loadconfig(&kShapes); }
-  ~Tiles() { _tile_release(); }
+  // GCC's intrinsics claim to touch only the first eight bytes of the shapes.
+  Tiles() {
+    asm volatile("sttilecfg %0" : "=m"(earlier_));
+    set(kShapes);
+  }
+  ~Tiles() { earlier_.palette[0] == 0 ? _tile_release() : set(earlier_); }
   Tiles(const Tiles&) = delete;
   Tiles& operator=(const Tiles&) = delete;
 
@@ -75,6 +80,10 @@ class Tiles {
   static constexpr Shapes kShapes{.palette = {1},
                                   .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
                                   .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
+
+  static void set(const Shapes& shapes) { asm volatile("ldtilecfg %0" : : "m"(shapes)); }
+
+  Shapes earlier_;
 };
 
 /// One or two tiles of x by the panel's two. The intrinsics take only literal numbers: tiles 0 to 3
@@ -91,7 +100,7 @@ void multiply_tiles(const Pairs& pairs, const Record* x, int columns, float* tot
     _tile_loadd(3, second + kLanes, kTotalsStride);
   }
   for (int pair = 0; pair < columns / 2; pair += kBlockPairs) {
-    prefetcher.advance();
+    prefetcher.advance<Cache::kSecond>();
     // x passes through once, and must not push the weights out of the first cache.
     _tile_stream_loadd(4, &x[0].pairs[pair], sizeof(Record));
     _tile_loadd(6, &pairs[0][pair], sizeof(Words));
@@ -177,7 +186,7 @@ std::int64_t spin(int rounds) {
   const auto add = [](Floats sums, Floats weights, Floats x) {
     return add_pairs(sums, as<Words>(weights), as<Words>(x));
   };
-  return spin_on<Floats>(rounds, add) * 2 * kLanes;
+  return spin_on<Floats, kRealTile>(rounds, add) * 2 * kLanes;
 }
 
 #endif

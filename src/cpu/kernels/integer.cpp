@@ -28,9 +28,21 @@ struct Pass {
   Prefetcher prefetcher;
 };
 
+/// A lift has two significant bits, so its product is exact with a scale that has at most 22. Only
+/// an f32 scale or a factor can have more.
+void shorten_scales(const Encoding& encoding, int groups, Terms& terms) {
+  if (encoding.scales != Scales::kF32 && !encoding.has_factors) return;
+  for (int group = 0; group < groups; ++group) {
+    SUBTILE_CPU_UNROLL for (Floats& scale : terms.scales[group]) {
+      scale = as<Floats>(as<Words>(scale) & ~3U);
+    }
+  }
+}
+
 /// Reads the header, and moves the recipe's rest into the offsets. Returns what they then are.
 Offsets read_integer_terms(const Recipe& recipe, const Chunk& chunk, Terms& terms) {
   const int groups = read_terms(*recipe.layout, chunk, terms);
+  shorten_scales(recipe.layout->encoding, groups, terms);
   const Offsets kind = recipe.layout->encoding.offsets;
   if (recipe.rest == 0) return kind;
 
@@ -48,17 +60,18 @@ Offsets read_integer_terms(const Recipe& recipe, const Chunk& chunk, Terms& term
   return kind == Offsets::kNone ? Offsets::kZeroPoints : kind;
 }
 
-/// The product of `kRows` rows of x with `kVectors` vectors of a panel's rows.
-template <class Dot, int kStep, int kRows, int kVectors>
+/// The product of `kRows` rows of x with `kVectors` vectors of a panel's rows. A branch on the
+/// offsets inside the loop would make GCC copy most sums from register to register.
+template <class Dot, Offsets kOffsets, int kStep, int kRows, int kVectors>
 struct Microkernel {
   using Record = QuantizedRecord<kStep>;
   using Sums = Words[kRows][kVectors];
+  using Totals = Floats[kRows][kVectors];
   static constexpr int kStepQuads = kStep / kQuadColumns;
 
   SUBTILE_CPU_INLINE static void begin(const Record* x, int step, Sums& sums) {
     SUBTILE_CPU_UNROLL for (int row = 0; row < kRows; ++row) {
-      const bool is_biased = std::is_same_v<Dot, BiasedDot>;
-      const Words start = is_biased ? broadcast(x[row].steps[step].start) : Words{};
+      const Words start = broadcast(x[row].steps[step].start);
       SUBTILE_CPU_UNROLL for (Words& sum : sums[row]) sum = start;
     }
   }
@@ -73,53 +86,49 @@ struct Microkernel {
     }
   }
 
-  /// The totals stay in memory: that is one load and store to a dozen operations, and it leaves all
-  /// registers to the integer sums.
-  template <Offsets kOffsets>
   SUBTILE_CPU_INLINE static void end(const Sums& sums, const Record* x, int step,
                                      const Floats* group_scales, const Floats* group_offsets,
-                                     Floats* totals) {
+                                     Totals& totals) {
     Floats scales[kVectors];
+    Floats drops[kVectors];
     Floats offsets[kVectors];
     SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
       scales[vector] = group_scales[vector];
+      drops[vector] = scales[vector] * -Dot::kLift;
       if (kOffsets != Offsets::kNone) offsets[vector] = group_offsets[vector];
     }
     SUBTILE_CPU_UNROLL for (int row = 0; row < kRows; ++row) {
       const Floats x_scale = broadcast(x[row].steps[step].scale);
       const Floats x_sum = broadcast(x[row].steps[step].sum);
       SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-        Floats dot = to_floats(Dot::finish(sums[row][vector]));
-        Floats& total = totals[row * kPanelVectors + vector];
-        if constexpr (kOffsets == Offsets::kMinimums) {
-          const Floats sum = multiply_add(dot, scales[vector], offsets[vector] * x_sum);
-          total = multiply_add(sum, x_scale, total);
-        } else {
-          // These are whole numbers below 2^24, so a zero point comes off exactly.
-          if (kOffsets == Offsets::kZeroPoints) dot = multiply_add(-offsets[vector], x_sum, dot);
-          // The scales meet first, since a huge one may cancel a tiny one.
-          total = multiply_add(dot, scales[vector] * x_scale, total);
-        }
+        Floats dot = Dot::finish(sums[row][vector]);
+        // These are whole numbers below 2^24, so a zero point comes off exactly.
+        if (kOffsets == Offsets::kZeroPoints) dot = multiply_add(-offsets[vector], x_sum, dot);
+        dot = Dot::kLift == 0 ? dot * scales[vector]
+                              : multiply_add(dot, scales[vector], drops[vector]);
+        if (kOffsets == Offsets::kMinimums) dot = multiply_add(offsets[vector], x_sum, dot);
+        totals[row][vector] = multiply_add(dot, x_scale, totals[row][vector]);
       }
     }
   }
 
   template <int kBits, class ToByte>
   [[gnu::noinline]] static void run(Pass& pass, int first_row, int first_vector) {
+    // A turn of the loop takes whole lines, so that every shift is a constant.
+    constexpr int kTurnSteps = kBits == 8 ? 1 : kBlockColumns / kStep;
     const ToByte to_byte(pass.recipe);
     const Terms& terms = pass.terms;
-    const Offsets kind = pass.offsets;
     const int group_shift = pass.recipe.layout->group_shift;
-    const int blocks = pass.work.chunk.columns / kBlockColumns;
+    const int steps = pass.work.chunk.columns / kStep;
     const Record* x = reinterpret_cast<const Record*>(pass.work.records) + first_row;
-    Floats* totals =
-        reinterpret_cast<Floats*>(pass.work.totals) + first_row * kPanelVectors + first_vector;
+    // Stored after each step, these would cost a fifth of the speed on Ice Lake.
+    Totals totals = {};
     const std::byte* lines = pass.codes + first_vector * sizeof(Words);
 
-    for (int block = 0; block < blocks; ++block, lines += kBits * kLineBytes) {
-      pass.prefetcher.advance();
-      SUBTILE_CPU_UNROLL for (int part = 0; part < kBlockColumns / kStep; ++part) {
-        const int step = block * (kBlockColumns / kStep) + part;
+    for (int first_step = 0; first_step < steps; first_step += kTurnSteps) {
+      if (first_step * kStep % kBlockColumns == 0) pass.prefetcher.advance();
+      SUBTILE_CPU_UNROLL for (int part = 0; part < kTurnSteps; ++part) {
+        const int step = first_step + part;
         Sums sums;
         begin(x, step, sums);
         SUBTILE_CPU_UNROLL for (int index = 0; index < kStepQuads; ++index) {
@@ -128,30 +137,46 @@ struct Microkernel {
           SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
             bytes[vector] = to_byte(read_quad<kBits>(lines + vector * sizeof(Words), quad));
           }
-          add(bytes, x, block * kBlockQuads + quad, sums);
+          add(bytes, x, first_step * kStepQuads + quad, sums);
         }
         const int group = step * kStep >> group_shift;
-        const Floats* scales = &terms.scales[group][first_vector];
-        const Floats* offsets = &terms.offsets[group][first_vector];
-        if (kind == Offsets::kNone) {
-          end<Offsets::kNone>(sums, x, step, scales, offsets, totals);
-        } else if (kind == Offsets::kMinimums) {
-          end<Offsets::kMinimums>(sums, x, step, scales, offsets, totals);
-        } else {
-          end<Offsets::kZeroPoints>(sums, x, step, scales, offsets, totals);
-        }
+        end(sums, x, step, &terms.scales[group][first_vector], &terms.offsets[group][first_vector],
+            totals);
+      }
+      lines += kBits * kLineBytes * kTurnSteps * kStep / kBlockColumns;
+    }
+    Floats* target =
+        reinterpret_cast<Floats*>(pass.work.totals) + first_row * kPanelVectors + first_vector;
+    SUBTILE_CPU_UNROLL for (int row = 0; row < kRows; ++row) {
+      SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+        target[row * kPanelVectors + vector] += totals[row][vector];
       }
     }
   }
 };
 
+/// `kRows` rows of x by the whole panel.
+template <class Dot, int kStep, int kRows, int kVectors, int kBits, class ToByte>
+SUBTILE_CPU_INLINE void multiply_panel(Pass& pass, int row) {
+  const auto run = [&]<Offsets kOffsets>() {
+    for (int vector = 0; vector < kPanelVectors; vector += kVectors) {
+      Microkernel<Dot, kOffsets, kStep, kRows, kVectors>::template run<kBits, ToByte>(pass, row,
+                                                                                      vector);
+    }
+  };
+  if constexpr (!std::is_same_v<ToByte, LookUp>) {  // Tables have no offsets.
+    if (pass.offsets == Offsets::kMinimums) return run.template operator()<Offsets::kMinimums>();
+    if (pass.offsets == Offsets::kZeroPoints)
+      return run.template operator()<Offsets::kZeroPoints>();
+  }
+  run.template operator()<Offsets::kNone>();
+}
+
 /// One row of x uses each code once, so it goes from its planes straight into the dot product.
 template <int kStep>
 void multiply_row(Pass& pass) {
   const auto run = [&]<class Dot, int kBits, class ToByte>() {
-    for (int vector = 0; vector < kPanelVectors; vector += kSingleRowVectors) {
-      Microkernel<Dot, kStep, 1, kSingleRowVectors>::template run<kBits, ToByte>(pass, 0, vector);
-    }
+    multiply_panel<Dot, kStep, 1, kSingleRowVectors, kBits, ToByte>(pass, 0);
   };
   const int bits = pass.recipe.layout->encoding.bits;
   if (pass.recipe.has_table) {
@@ -173,10 +198,7 @@ void multiply_row(Pass& pass) {
 template <class Dot, int kStep>
 void multiply_tiles(Pass& pass, const RowTiles<kIntegerTile.rows>& tiles) {
   tiles.for_each([&]<int kRows>(int row) {
-    for (int vector = 0; vector < kPanelVectors; vector += kIntegerTile.vectors) {
-      Microkernel<Dot, kStep, kRows, kIntegerTile.vectors>::template run<8, Keep>(pass, row,
-                                                                                  vector);
-    }
+    multiply_panel<Dot, kStep, kRows, kIntegerTile.vectors, 8, Keep>(pass, row);
   });
 }
 
@@ -208,7 +230,7 @@ Routines select(const Recipe& recipe) {
 
 std::int64_t spin(int rounds) {
   const auto add = [](Words sums, Words bytes, Words x) { return BiasedDot::add(sums, bytes, x); };
-  return spin_on<Words>(rounds, add) * kLanes * kQuadColumns;
+  return spin_on<Words, kIntegerTile>(rounds, add) * kLanes * kQuadColumns;
 }
 
 }  // namespace

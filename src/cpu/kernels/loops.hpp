@@ -48,9 +48,14 @@ class RowTiles {
   int taller_;
 };
 
-SUBTILE_CPU_INLINE void prefetch(const std::byte* line) {
-  constexpr int kToSecondLevel = 2;
-  __builtin_prefetch(line, 0, kToSecondLevel);
+/// The values are those of the compiler's builtin.
+enum class Cache { kFirst = 3, kSecond = 2 };
+
+/// Takes a number, because it may lie beyond any object.
+template <Cache kCache>
+SUBTILE_CPU_INLINE void prefetch(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(kCache));
 }
 
 /// Spreads the prefetches for an `Upcoming` over a call. In one burst they would fill the core's
@@ -59,31 +64,38 @@ class Prefetcher {
  public:
   /// `advance` will be called `turns` times.
   SUBTILE_CPU_INLINE Prefetcher(Upcoming upcoming, int turns)
-      : next_(upcoming.start),
-        end_(upcoming.start + upcoming.bytes),
-        lines_((upcoming.bytes / kCacheLine + turns - 1) / turns) {}
+      : due_(reinterpret_cast<std::uintptr_t>(upcoming.start)),
+        next_((due_ + kLeastWindow - 1) / kLeastWindow * kLeastWindow),
+        turn_bytes_((upcoming.bytes + turns - 1) / turns),
+        window_(upcoming.window) {}
 
+  /// A line that stops in the second cache takes a place in the queue twice.
+  template <Cache kCache = Cache::kFirst>
   SUBTILE_CPU_INLINE void advance() {
-    const std::byte* line = next_;
-    for (int count = 0; count < lines_ && line < end_; ++count, line += kCacheLine) {
-      prefetch(line);
+    due_ += turn_bytes_;
+    for (; next_ < due_; next_ += kLeastWindow) {
+      const std::uintptr_t done = next_ & (window_ - 1);
+      SUBTILE_CPU_UNROLL for (int part = 0; part < kWindowParts; ++part) {
+        prefetch<kCache>(next_ - done + done / kWindowParts + window_ / kWindowParts * part);
+      }
     }
-    next_ = line;
   }
 
  private:
-  const std::byte* next_;
-  const std::byte* end_;
-  int lines_;
+  std::uintptr_t due_;
+  std::uintptr_t next_;
+  std::uintptr_t turn_bytes_;
+  std::uintptr_t window_;
 };
 
 /// `Kernel::read`.
 inline void read_memory(const std::byte* memory, std::int64_t bytes, ReadPattern pattern) {
   const std::int64_t stream_bytes = bytes / pattern.streams;
+  const auto ahead = reinterpret_cast<std::uintptr_t>(memory) + pattern.prefetch_bytes;
   Words seen{};
   for (std::int64_t offset = 0; offset < stream_bytes; offset += kCacheLine) {
     for (std::int64_t line = offset; line < bytes; line += stream_bytes) {
-      if (pattern.prefetch_bytes > 0) prefetch(memory + line + pattern.prefetch_bytes);
+      if (pattern.prefetch_bytes > 0) prefetch<Cache::kFirst>(ahead + line);
       seen ^= load<Words>(memory + line);
     }
   }
@@ -91,25 +103,26 @@ inline void read_memory(const std::byte* memory, std::int64_t bytes, ReadPattern
 }
 
 /// Runs `sum = operation(sum, a, b)` on enough sums to hide its latency. Returns how often.
-template <class Vector, class Operation>
+template <class Vector, Tile kTile, class Operation>
 SUBTILE_CPU_INLINE std::int64_t spin_on(int rounds, const Operation& operation) {
-  constexpr int kRows = 5;
-  constexpr int kVectors = 2;
   // Read through volatile, the operands differ for all that the compiler knows.
-  volatile Vector opaque{};
-  Vector sums[kRows][kVectors] = {};
-#pragma GCC unroll 4
+  volatile Vector unknown{};
+  Vector sums[kTile.rows][kTile.vectors] = {};
+  Vector weights[kTile.vectors];
+  SUBTILE_CPU_UNROLL for (Vector& weight : weights) weight = unknown;
+  Vector x = unknown;
   for (int round = 0; round < rounds; ++round) {
-    const Vector weights[kVectors] = {opaque, opaque};
     SUBTILE_CPU_UNROLL for (auto& row : sums) {
-      const Vector x = opaque;
-      SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      x = opaque(x);
+      SUBTILE_CPU_UNROLL for (int vector = 0; vector < kTile.vectors; ++vector) {
         row[vector] = operation(row[vector], weights[vector], x);
       }
     }
   }
-  SUBTILE_CPU_UNROLL for (const auto& row : sums) opaque = row[0] + row[1];
-  return std::int64_t{rounds} * kRows * kVectors;
+  SUBTILE_CPU_UNROLL for (const auto& row : sums) {
+    SUBTILE_CPU_UNROLL for (const Vector& sum : row) unknown = sum;
+  }
+  return std::int64_t{rounds} * kTile.rows * kTile.vectors;
 }
 
 }  // namespace subtile::cpu::SUBTILE_CPU_LEVEL

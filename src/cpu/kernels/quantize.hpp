@@ -76,9 +76,10 @@ void quantize(const Recipe& recipe, const float* x, int columns, std::byte* memo
       const FourInts four = fold_to_four(cut, [](FourInts a, FourInts b) { return a + b; });
       const int low = four[0] + four[1];
       const int high = four[2] + four[3];
-      record.steps[(block + step) / kStep] = {.scale = largest / kLargestCode,
-                                              .sum = static_cast<float>(low + high),
-                                              .start = BiasedDot::start(recipe.bias, low, high)};
+      const std::uint32_t start = recipe.is_signed ? SignedDot::start(0, low, high)
+                                                   : BiasedDot::start(recipe.bias, low, high);
+      record.steps[(block + step) / kStep] = {
+          .scale = largest / kLargestCode, .sum = static_cast<float>(low + high), .start = start};
     }
   }
 }

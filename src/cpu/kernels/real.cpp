@@ -119,7 +119,7 @@ void decode(const Recipe& recipe, const Chunk& chunk, std::byte* scratch, float*
 
 std::int64_t spin(int rounds) {
   const auto add = [](Floats sum, Floats weight, Floats x) { return multiply_add(weight, x, sum); };
-  return spin_on<Floats>(rounds, add) * kLanes;
+  return spin_on<Floats, kRealTile>(rounds, add) * kLanes;
 }
 
 }  // namespace

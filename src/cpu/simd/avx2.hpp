@@ -72,7 +72,7 @@ struct RealTable {
 inline constexpr Tile kIntegerTile{.rows = 6, .vectors = 2};
 inline constexpr DotLimits kDotLimits{};
 
-struct BiasedDot : WholeSums {
+struct BiasedDot : LiftedSums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     return as<Words>(
         _mm256_dpbusd_avx_epi32(as<__m256i>(sums), as<__m256i>(bytes), as<__m256i>(x)));
@@ -88,23 +88,21 @@ inline constexpr Tile kIntegerTile{.rows = 4, .vectors = 2};
 /// vpmaddubsw saturates above 2 · 128 · 127.
 inline constexpr DotLimits kDotLimits{.largest_byte = 128, .largest_sum = HalfSums::kLargestSum};
 
-/// Without this the compiler reorders a chain of integer additions, and runs out of registers.
-SUBTILE_CPU_INLINE Words in_order(Words sums) {
-  asm("" : "+x"(sums));
-  return sums;
-}
-
 SUBTILE_CPU_INLINE Words add_halves(__m256i halves) {
   return as<Words>(_mm256_madd_epi16(halves, _mm256_set1_epi16(1)));
 }
+
+// Without `opaque` the compiler reorders a chain of additions, and runs out of registers.
 
 /// Two instructions for 32 products.
 struct BiasedDot : HalfSums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     const auto products = as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(bytes), as<__m256i>(x)));
-    return in_order(as<Words>(as<Shorts>(sums) + products));
+    return opaque(as<Words>(as<Shorts>(sums) + products));
   }
-  SUBTILE_CPU_INLINE static Words finish(Words sums) { return add_halves(as<__m256i>(sums)); }
+  SUBTILE_CPU_INLINE static Floats finish(Words sums) {
+    return to_floats(add_halves(as<__m256i>(sums)));
+  }
 };
 
 /// Four instructions for 32 products: one operand must be unsigned, so its sign moves to x.
@@ -112,7 +110,7 @@ struct SignedDot : WholeSums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     const __m256i magnitudes = _mm256_abs_epi8(as<__m256i>(bytes));
     const __m256i signed_x = _mm256_sign_epi8(as<__m256i>(x), as<__m256i>(bytes));
-    return in_order(sums + add_halves(_mm256_maddubs_epi16(magnitudes, signed_x)));
+    return opaque(sums + add_halves(_mm256_maddubs_epi16(magnitudes, signed_x)));
   }
 };
 

@@ -14,7 +14,7 @@
 
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 
-inline constexpr Tile kIntegerTile{.rows = 8, .vectors = 2};
+inline constexpr Tile kIntegerTile{.rows = 6, .vectors = 2};
 inline constexpr Tile kRealTile{.rows = 12, .vectors = 2};
 inline constexpr DotLimits kDotLimits{};
 
@@ -69,9 +69,11 @@ struct RealTable {
   Floats entries;
 };
 
-struct BiasedDot : WholeSums {
+struct BiasedDot : LiftedSums {
+  /// With the intrinsic, GCC copies sums from register to register.
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
-    return as<Words>(_mm512_dpbusd_epi32(as<__m512i>(sums), as<__m512i>(bytes), as<__m512i>(x)));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(bytes), "v"(x));
+    return sums;
   }
 };
 

@@ -59,7 +59,7 @@ struct RealTable {
   uint8x16x4_t entries;
 };
 
-struct SignedDot : WholeSums {
+struct SignedDot : LiftedSums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     return as<Words>(vdotq_s32(as<Ints>(sums), as<int8x16_t>(bytes), as<int8x16_t>(x)));
   }

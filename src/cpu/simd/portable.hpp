@@ -87,7 +87,7 @@ struct BiasedDot : HalfSums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     return as<Words>(as<Shorts>(sums) + multiply_pairs<Shorts>(bytes, x));
   }
-  SUBTILE_CPU_INLINE static Words finish(Words sums) { return add_halves(sums); }
+  SUBTILE_CPU_INLINE static Floats finish(Words sums) { return to_floats(add_halves(sums)); }
 };
 
 struct SignedDot : WholeSums {

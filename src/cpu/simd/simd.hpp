@@ -11,10 +11,10 @@
 //   BiasedDot, SignedDot         add to each lane the dot product of its four bytes with four of x
 //   kDotLimits                   the bytes that `BiasedDot` takes
 //
-// A dot product runs `add` over a step's quads and then `finish`, which gives 32-bit sums. x is in
-// -127..127. `SignedDot` takes any signed bytes, and its sums begin at zero. `BiasedDot` takes
-// unsigned bytes that stand for `byte − bias`, and its sums begin at `start(bias, low, high)`,
-// where `low` is the sum of x over the first two columns of each quad and `high` over the others.
+// A dot product begins at `start(bias, low, high)`, runs `add` over a step's quads and then
+// `finish`, which gives the sums plus `kLift` as floats. `low` is the sum of x over the first two
+// columns of each quad, and `high` over the others. x is in -127..127. `SignedDot` takes any signed
+// bytes and no bias. `BiasedDot` takes unsigned bytes that stand for `byte − bias`.
 
 #include "cpu/simd/avx2.hpp"
 #include "cpu/simd/avx512.hpp"

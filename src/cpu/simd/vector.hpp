@@ -58,6 +58,19 @@ SUBTILE_CPU_INLINE void store(void* target, Value value) {
   __builtin_memcpy(target, &value, sizeof value);
 }
 
+/// The same value, for no instruction, but the compiler knows nothing about it.
+template <class Vector>
+SUBTILE_CPU_INLINE Vector opaque(Vector vector) {
+#if defined(__x86_64__)
+  asm("" : "+v"(vector));
+#elif defined(__aarch64__)
+  asm("" : "+w"(vector));
+#else
+  asm("" : "+m"(vector));
+#endif
+  return vector;
+}
+
 // Subtracting zero changes no float, not even -0, so the compiler drops it.
 SUBTILE_CPU_INLINE Floats broadcast(float value) { return value - Floats{}; }
 SUBTILE_CPU_INLINE Words broadcast(std::uint32_t value) { return value - Words{}; }
