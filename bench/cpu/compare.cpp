@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdio>
 #include <map>
-#include <optional>
+#include <numeric>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -33,6 +33,8 @@ class Options {
       values_[arguments[index]] = arguments[index + 1];
     }
     if (text("--ggml").empty() && text("--openblas").empty()) throw Error(usage());
+    if (text("--statistic") != "median" && text("--statistic") != "mean")
+      throw Error("the statistic '" + text("--statistic") + "' is neither median nor mean");
   }
 
   const std::string& text(const std::string& name) const { return values_.at(name); }
@@ -74,6 +76,7 @@ class Options {
       {"--threads", std::to_string(threads())},
       {"--plan", ""},
       {"--cold-mebibytes", "512"},
+      {"--statistic", "median"},
       {"--rounds", "5"},
       {"--turn-milliseconds", "30"}};
 };
@@ -98,20 +101,31 @@ class Ours final : public Contender {
   std::size_t turns_ = 0;
 };
 
-/// The median microseconds of the calls that fit one turn. The slower half, which has the first
-/// call's page faults and sleeping threads, does not count.
-double time_turn(Contender& contender, const Tensor& x, const Tensor& y, double turn_microseconds) {
+/// The microseconds of each call that fits one turn.
+std::vector<double> time_turn(Contender& contender, const Tensor& x, const Tensor& y,
+                              std::chrono::milliseconds length) {
   std::vector<double> times;
   contender.take_turn(x, y, [&](const std::function<void()>& multiply) {
-    for (double spent = 0; spent < turn_microseconds; spent += times.back()) {
-      const auto start = std::chrono::steady_clock::now();
+    auto start = std::chrono::steady_clock::now();
+    for (const auto deadline = start + length; start < deadline;) {
       multiply();
-      const auto time = std::chrono::steady_clock::now() - start;
-      times.push_back(std::chrono::duration<double, std::micro>(time).count());
+      const auto end = std::chrono::steady_clock::now();
+      times.push_back(std::chrono::duration<double, std::micro>(end - start).count());
+      start = end;
     }
   });
+  return times;
+}
+
+/// The slower half, which has the first call's page faults and sleeping threads, does not count.
+double median(std::vector<double> times) {
   std::ranges::sort(times);
   return times[(times.size() - 1) / 2];
+}
+
+/// For a busy machine, where the rare long calls are what matters.
+double mean(std::vector<double> times) {
+  return std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
 }
 
 /// Standard normal, but with one column in 97 thirty times as large, as in real models.
@@ -186,14 +200,15 @@ class Comparison {
     const Tensor x = random({m, k}, "f32", 1);
     const Tensor y = empty({m, n}, "f32");
     // The contenders take turns, so that a slow spell of the machine falls on all of them.
-    const double turn = 1e3 * options_.number("--turn-milliseconds");
+    const std::chrono::milliseconds turn(options_.number("--turn-milliseconds"));
+    const auto summary = options_.text("--statistic") == "mean" ? mean : median;
     double our_time = INFINITY;
     double peer_time = INFINITY;
     const Entry* rival = &peers.front();
     for (int round = 0; round < options_.number("--rounds"); ++round) {
-      our_time = std::min(our_time, time_turn(ours, x, y, turn));
+      our_time = std::min(our_time, summary(time_turn(ours, x, y, turn)));
       for (const Entry& peer : peers) {
-        const double time = time_turn(*peer.contender, x, y, turn);
+        const double time = summary(time_turn(*peer.contender, x, y, turn));
         if (time < peer_time) rival = &peer;
         peer_time = std::min(peer_time, time);
       }

@@ -1,7 +1,6 @@
 // Times what lies around the CPU's products: starting the pool's threads, and preparing weights.
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <vector>
@@ -22,25 +21,39 @@ double median_seconds(int repeats, FunctionRef<void()> work) {
 }
 
 void print_pool() {
+  using Clock = std::chrono::steady_clock;
+  struct alignas(64) Stamp {
+    Clock::time_point time;
+  };
+  constexpr int kRepeats = 2001;
   const int count = threads();
-  // Tasks that did nothing would all be done by the caller, so each waits for the others to begin.
-  const double seconds = median_seconds(2001, [&] {
-    std::atomic<int> begun = 0;
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-    parallel_for(count, count, [&](std::int64_t, int) {
-      ++begun;
-      while (begun < count && std::chrono::steady_clock::now() < deadline) {
+  std::vector<Stamp> begun(count);
+  std::vector<double> microseconds;
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    const auto start = Clock::now();
+    // Tasks that did nothing would all be done by the caller. If it takes a second one anyway,
+    // that shows as a start of 50 µs or more.
+    parallel_for(count, count, [&](std::int64_t task, int) {
+      const auto now = Clock::now();
+      begun[task].time = now;
+      while (Clock::now() < now + std::chrono::microseconds(50)) {
       }
     });
-  });
-  std::printf("Starting and joining %d warm threads: %.1f µs\n\n", count, seconds * 1e6);
+    auto last = start;
+    for (const Stamp& stamp : begun) last = std::max(last, stamp.time);
+    microseconds.push_back(std::chrono::duration<double, std::micro>(last - start).count());
+  }
+  std::ranges::sort(microseconds);
+  std::printf("Until the last of %d warm threads begins: %.1f µs\n\n", count,
+              microseconds[kRepeats / 2]);
 }
 
 void print_prepare() {
   constexpr int kRepeats = 5;
   std::puts("| format | prepare, GB/s of file | copy into new memory | share | size over file |");
   std::puts("|---|--:|--:|--:|--:|");
-  for (const char* format : {"f16", "q8_0", "q6_k", "q5_0", "q4_k", "q4_0", "int4g128", "q2_k"}) {
+  for (const char* format : {"f16", "q8_0", "q6_k", "q5_k", "q4_k", "q4_0", "int4g128", "iq4_xs",
+                             "mxfp4", "q3_k", "q2_k", "tq2_0", "iq2_xxs"}) {
     const Tensor tensor = random({14336, 4096}, format);
     // Nothing is freed until the end, so both sides pay for fresh pages.
     std::vector<Weights> prepared;
