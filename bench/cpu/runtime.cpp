@@ -5,6 +5,10 @@
 #include <cstdio>
 #include <vector>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include <subtile/subtile.hpp>
 
 #include "cpu/peak.hpp"
@@ -50,7 +54,11 @@ void print_pool() {
 
 void print_prepare() {
   constexpr int kRepeats = 5;
-  std::puts("| format | prepare, GB/s of file | copy into new memory | share | size over file |");
+#ifdef __GLIBC__
+  // Or the smaller matrices would get the used pages of those before them.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
+  std::puts("| format | GB/s of file | of a copy into new pages | into used pages | size |");
   std::puts("|---|--:|--:|--:|--:|");
   for (const char* format : {"f16", "q8_0", "q6_k", "q5_k", "q4_k", "q4_0", "int4g128", "iq4_xs",
                              "mxfp4", "q3_k", "q2_k", "tq2_0", "iq2_xxs"}) {
@@ -63,9 +71,10 @@ void print_prepare() {
       copies.push_back(empty(tensor.shape(), format));
       copy(copies.back(), tensor);
     });
+    const double recopying = median_seconds(kRepeats, [&] { copy(copies.back(), tensor); });
     const auto bytes = static_cast<double>(tensor.bytes());
-    std::printf("| %s | %.1f | %.1f | %.0f%% | %+.1f%% |\n", format, bytes / preparing / 1e9,
-                bytes / copying / 1e9, 100 * copying / preparing,
+    std::printf("| %s | %.1f | %.0f%% | %.0f%% | %+.1f%% |\n", format, bytes / preparing / 1e9,
+                100 * copying / preparing, 100 * recopying / preparing,
                 100 * (prepared.front().bytes() / bytes - 1));
   }
 }
