@@ -205,18 +205,20 @@ void multiply_tiles(Pass& pass, const RowTiles<kIntegerTile.rows>& tiles) {
 template <int kStep>
 void multiply(const Recipe& recipe, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
-  const Offsets offsets = read_integer_terms(recipe, work.chunk, scratch.terms);
-  const auto make_pass = [&](const std::byte* codes, int runs) {
-    const Prefetcher prefetcher(work.next_weights, runs * (work.chunk.columns / kBlockColumns));
-    return Pass{recipe, work, scratch.terms, offsets, codes, prefetcher};
+  const auto make_pass = [&](int runs) {
+    // One turn comes before the header, or the queue of misses would run dry between two calls.
+    Prefetcher prefetcher(work.next_weights, runs * (work.chunk.columns / kBlockColumns) + 1);
+    prefetcher.advance();
+    const Offsets offsets = read_integer_terms(recipe, work.chunk, scratch.terms);
+    return Pass{recipe, work, scratch.terms, offsets, work.chunk.codes, prefetcher};
   };
   if (work.rows == 1) {
-    Pass pass = make_pass(work.chunk.codes, kPanelVectors / kSingleRowVectors);
+    Pass pass = make_pass(kPanelVectors / kSingleRowVectors);
     return multiply_row<kStep>(pass);
   }
   const RowTiles<kIntegerTile.rows> tiles(work.rows);
-  Pass pass = make_pass(unpack(recipe, work.chunk, scratch.unpacked),
-                        tiles.count() * (kPanelVectors / kIntegerTile.vectors));
+  Pass pass = make_pass(tiles.count() * (kPanelVectors / kIntegerTile.vectors));
+  pass.codes = unpack(recipe, work.chunk, scratch.unpacked);
   if (recipe.is_signed) return multiply_tiles<SignedDot, kStep>(pass, tiles);
   multiply_tiles<BiasedDot, kStep>(pass, tiles);
 }
