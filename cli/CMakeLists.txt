@@ -3,6 +3,7 @@ find_package(fmt REQUIRED)
 
 add_executable(subtile_cli
   bench.cpp
+  bench_copy.cpp
   convert.cpp
   demo.cpp
   devices.cpp

@@ -125,7 +125,9 @@ void bench_random(const CommonOptions& common, BenchOptions options) {
 }  // namespace
 
 void run_bench(const CommonOptions& common, const BenchOptions& options) {
-  if (options.model.empty()) {
+  if (options.copy) {
+    run_copy_bench(common, options);
+  } else if (options.model.empty()) {
     bench_random(common, options);
   } else {
     bench_model(common, options);

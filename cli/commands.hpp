@@ -63,6 +63,12 @@ struct BenchOptions {
   std::string plan;
   bool all_plans = false;
   bool overlap = true;
+  /// Times copies in place of products. Shapes then have any rank.
+  bool copy = false;
+  /// Empty to reverse the dimensions, or to keep them in a copy that converts.
+  std::vector<int> permutation;
+  /// Empty for the source's, or for f16 if that is quantised.
+  std::string target_format;
 };
 
 void run_devices(const CommonOptions& common);
@@ -70,6 +76,7 @@ void run_inspect(const CommonOptions& common, const InspectOptions& options);
 void run_matmul(const CommonOptions& common, const MatmulCommandOptions& options);
 void run_convert(const CommonOptions& common, const ConvertCommandOptions& options);
 void run_bench(const CommonOptions& common, const BenchOptions& options);
+void run_copy_bench(const CommonOptions& common, const BenchOptions& options);
 void run_demo(const CommonOptions& common);
 
 }  // namespace subtile::cli

@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include <subtile/convert.hpp>
-#include <subtile/error.hpp>
 
 #include "commands.hpp"
 #include "report.hpp"
@@ -37,8 +36,7 @@ void summarize(Report& report, const std::vector<ConvertedTensor>& tensors,
 }  // namespace
 
 void run_convert(const CommonOptions& common, const ConvertCommandOptions& options) {
-  if (!options.permutation.empty()) throw Error("--permute is not supported yet");
-  ConvertOptions settings{.tensors = options.tensors};
+  ConvertOptions settings{.tensors = options.tensors, .permutation = options.permutation};
   if (!options.format.empty()) settings.format = options.format;
   const Model model = load(options.model, common.load);
 

@@ -27,12 +27,16 @@ std::int64_t parse_positive(std::string_view text) {
   return error == std::errc() && end == text.end() && number > 0 ? number : 0;
 }
 
-Extents parse_shape(const std::string& text) {
-  const std::size_t cross = text.find_first_of("xX");
-  const Extents shape = {parse_positive(text.substr(0, cross)),
-                         cross == std::string::npos ? 0 : parse_positive(text.substr(cross + 1))};
-  if (shape[0] == 0 || shape[1] == 0) {
-    throw CLI::ValidationError("--shape", "'" + text + "' is not NxK, such as 14336x4096");
+Extents parse_shape(const std::string& text, bool takes_any_rank) {
+  Extents shape;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t cross = std::min(text.find_first_of("xX", start), text.size());
+    shape.push_back(parse_positive(text.substr(start, cross - start)));
+    start = cross + 1;
+  }
+  if (std::ranges::count(shape, 0) > 0 || (!takes_any_rank && shape.size() != 2)) {
+    const char* wanted = takes_any_rank ? "a shape, such as 32x4096x64" : "NxK, such as 14336x4096";
+    throw CLI::ValidationError("--shape", "'" + text + "' is not " + wanted);
   }
   return shape;
 }
@@ -107,8 +111,11 @@ void add_convert_options(CLI::App& command, ConvertCommandOptions& options) {
 }
 
 void add_bench_options(CLI::App& command, BenchOptions& options) {
-  const auto set_shapes = [&options](const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) options.shapes.push_back(parse_shape(text));
+  CLI::Option* copy = command.add_flag("--copy", options.copy, "Time copies instead of products");
+  const auto set_shapes = [&options, copy](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      options.shapes.push_back(parse_shape(text, copy->count() > 0));
+    }
   };
   command.add_option("MODEL", options.model, "Time its matrices instead of random ones")
       ->type_name("");
@@ -135,6 +142,17 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
   command.add_flag_callback(
       "--no-overlap", [&options] { options.overlap = false; },
       "On CUDA, start each product only when the last has ended");
+  as_list(command.add_option("--permute", options.permutation,
+                             "A copy's order; the default reverses it"))
+      ->type_name("1,0")
+      ->needs(copy);
+  command.add_option("--to", options.target_format, "The format that a copy converts to")
+      ->type_name("F")
+      ->needs(copy);
+  for (const char* name :
+       {"MODEL", "--rows", "--input-format", "--plan", "--all-plans", "--no-overlap"}) {
+    copy->excludes(name);
+  }
 }
 
 /// Parses the arguments and runs the command that they name.
@@ -164,8 +182,9 @@ int run(int argc, char** argv) {
   add_convert_options(add("convert", "Write a model in another container or format",
                           [&] { run_convert(common, convert); }),
                       convert);
-  add_bench_options(add("bench", "Time products and check them", [&] { run_bench(common, bench); }),
-                    bench);
+  add_bench_options(
+      add("bench", "Time products or copies, and check them", [&] { run_bench(common, bench); }),
+      bench);
   add("demo", "Quantise a built-in layer and multiply on every device", [&] { run_demo(common); });
 
   try {

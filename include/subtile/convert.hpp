@@ -31,6 +31,9 @@ struct ConvertOptions {
   std::optional<Format> format;
   /// The tensors to write. Empty means all.
   std::vector<std::string> tensors;
+  /// A new order of dimensions, as in `Tensor::permute`, for each tensor that has so many. Empty
+  /// keeps the order.
+  std::vector<int> permutation;
   /// Called as each tensor is written, with the number done and the number in all.
   std::function<void(const ConvertedTensor&, std::int64_t, std::int64_t)> progress;
 };

@@ -10,6 +10,7 @@ endforeach()
 
 target_sources(subtile_internal PRIVATE
   backend.cpp
+  copier.cu
   cost_model.cpp
   kernels/dequantize.cu
   kernels/peak.cu
@@ -28,3 +29,6 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Until then it does not know nvcc's flag
 endif()
 # The static runtime finds the driver when it is first used, so the library loads without one.
 target_link_libraries(subtile_internal PUBLIC CUDA::cudart_static)
+# The quantiser must round each step as the host's does.
+set_source_files_properties(copier.cu TARGET_DIRECTORY subtile_internal PROPERTIES
+  COMPILE_OPTIONS --fmad=false)

@@ -38,6 +38,12 @@ Number fit_e2m1(std::span<const float, Size> values, int below, int above, float
 
 }  // namespace
 
+// Clipping pays more with fewer levels, and in a longer group, whose extreme lies further out.
+Search integer_search(int bits, std::int64_t group) {
+  const float spread = std::log2(static_cast<float>(group)) / static_cast<float>(1 << bits);
+  return {bits <= 4 ? 10 : 5, 1 - 0.1F * std::min(spread, 1.0F), 1 + 0.8F * spread};
+}
+
 float largest_magnitude(std::span<const float> values) {
   // Magnitudes are in the order of their bits, and a search of integers is vectorised.
   std::int32_t largest = 0;

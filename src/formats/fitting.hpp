@@ -21,6 +21,9 @@ struct Search {
   float to = 1;
 };
 
+/// The search for a group of integer codes. `runtime/portable/quantize.h` repeats it on devices.
+Search integer_search(int bits, std::int64_t group);
+
 /// For any number of values. NaN counts as larger than infinity.
 float largest_magnitude(std::span<const float> values);
 

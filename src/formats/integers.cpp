@@ -18,12 +18,6 @@ struct GroupFit {
   float zero_point = 0;
 };
 
-// Clipping pays more with fewer levels, and in a longer group, whose extreme lies further out.
-Search search_for(int bits, std::int64_t group) {
-  const float spread = std::log2(static_cast<float>(group)) / static_cast<float>(1 << bits);
-  return {bits <= 4 ? 10 : 5, 1 - 0.1F * std::min(spread, 1.0F), 1 + 0.8F * spread};
-}
-
 GroupFit fit_group(std::span<const float> values, const IntegerLayout& layout, Search search) {
   const auto top = static_cast<float>((1 << layout.bits) - 1);
   if (!layout.has_zero_points) {
@@ -120,7 +114,7 @@ class IntegerCodec final : public Codec {
   void encode(const Band& band, const PackedMatrix& matrix) const override {
     const IntegerMatrix stored(layout_, matrix);
     const std::int64_t size = stored.groups().size;
-    const Search search = search_for(layout_.bits, size);
+    const Search search = integer_search(layout_.bits, size);
     const auto top = static_cast<float>((1 << layout_.bits) - 1);
     // Zero is always a level, so padding a group with zeros does not change its fit.
     std::vector<float> values(round_up(size, kSmallestGroup));

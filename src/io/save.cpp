@@ -99,7 +99,7 @@ void save(const std::string& path, const std::vector<NamedTensor>& tensors) {
   planned.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors)
     planned.push_back({name, tensor.shape(), tensor.format()});
-  const auto source = [&](std::size_t index) { return to(tensors[index].tensor, Device()); };
+  const auto source = [&](std::size_t index) { return dense(to(tensors[index].tensor, Device())); };
   io::write_model(path, {std::move(planned), source, ModelState()});
 }
 

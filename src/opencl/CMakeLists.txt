@@ -9,9 +9,22 @@ foreach(name Blocked Decode Dequantize Numbers Peak Stage Streaming Tiled)
 endforeach()
 file(CONFIGURE OUTPUT generated/kernel_texts.inc CONTENT "@kernel_texts@" @ONLY)
 
+# The copy kernels, after the text that they share with the other back ends, become kCopyText.
+set(shared element walk general jobs tiles octets dequantize quantize)
+list(TRANSFORM shared REPLACE "(.+)" "../runtime/portable/\\1.h")
+set(copy_text "")
+foreach(file kernels/portable.cl ${shared} kernels/copy.cl)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  string(APPEND copy_text "\nR\"cl(#line 1 \"${file}\"\n${text})cl\"")
+endforeach()
+file(CONFIGURE OUTPUT generated/copy_texts.inc
+     CONTENT "constexpr std::string_view kCopyText =@copy_text@;\n" @ONLY)
+
 target_sources(subtile_internal PRIVATE
   backend.cpp
   binary_cache.cpp
+  copier.cpp
   layout.cpp
   loader.cpp
   plan.cpp

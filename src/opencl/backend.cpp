@@ -178,8 +178,10 @@ int adopt_context(cl_context context, cl_device_id device,
   fail("the OpenCL device is not one of the context's");
 }
 
+Session& session_of(int index) { return Registry::instance().find(index)->session(); }
+
 OpenClHandles handles_of(int index) {
-  const Session& session = Registry::instance().find(index)->session();
+  const Session& session = session_of(index);
   return {session.context()(), session.device()(), session.queue()()};
 }
 

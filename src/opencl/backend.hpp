@@ -20,4 +20,7 @@ int adopt_context(_cl_context* context, _cl_device_id* device,
 /// `index` is that of a device.
 OpenClHandles handles_of(int index);
 
+class Session;
+Session& session_of(int index);
+
 }  // namespace subtile::opencl

@@ -59,7 +59,8 @@ std::vector<float> read_row(const Tensor& tensor, std::int64_t row) {
   if (columns == 0) return values;
   const auto row_bytes = columns * (tensor.bytes() / tensor.size());
   std::vector<std::byte> bytes(row_bytes);
-  const Region source = tensor.state().parts.front().subregion(row * row_bytes, row_bytes);
+  const Region source =
+      dense_parts(tensor, "a checked x or y").front().subregion(row * row_bytes, row_bytes);
   backend_of(tensor.device()).download(bytes.data(), source, {});
   tensor.format().codec().decode_row({.rows = 1, .columns = columns, .parts = {bytes}}, 0, values);
   return values;
@@ -98,7 +99,7 @@ Reference::Reference(const Tensor& x, const Tensor& weights, std::int64_t most_o
   inputs.reserve(rows);
   for (const std::int64_t row : state.rows) inputs.push_back(read_row(x, row));
 
-  const Tensor on_host = to(weights, Device());
+  const Tensor on_host = dense(to(weights, Device()));
   const PackedMatrix matrix = packed_matrix(on_host);
   parallel_for(std::ssize(state.columns), threads(), [&](std::int64_t column, int) {
     std::vector<float> values(matrix.columns);

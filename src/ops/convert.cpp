@@ -1,5 +1,6 @@
 #include <subtile/convert.hpp>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include <subtile/quantize.hpp>
@@ -26,6 +27,27 @@ Tensor in_format(const Tensor& source, const Format& format) {
   const float inverse = 1 / io::number_at<float>(parts.back().address());
   parts.back() = io::region_of(std::string(io::bytes_of_number(inverse)));
   return io::stored_tensor(source.shape(), format, std::move(parts));
+}
+
+bool is_permuted(const Extents& shape, const std::vector<int>& order) {
+  return shape.size() == order.size() && !std::ranges::is_sorted(order);
+}
+
+/// A tensor of the shape and format that permuting gives, which holds no values yet. Values that
+/// share scales cannot be moved apart, so they become f32.
+Tensor outline_after(const Tensor& tensor, const std::vector<int>& order) {
+  const Format format = tensor.format().is_quantized() ? "f32" : tensor.format();
+  return empty({}, format).broadcast(tensor.shape()).permute(order);
+}
+
+void check_permutation(const std::vector<const TensorInfo*>& chosen,
+                       const std::vector<int>& order) {
+  if (order.empty()) return;
+  const auto fits = std::ranges::find(chosen, order.size(),
+                                      [](const TensorInfo* info) { return info->shape.size(); });
+  if (fits == chosen.end())
+    fail("no tensor to convert has the {} dimensions of the permutation", order.size());
+  empty({}, "u8").broadcast((*fits)->shape).permute(order);
 }
 
 std::vector<const TensorInfo*> chosen_tensors(const Model& model,
@@ -60,15 +82,21 @@ std::vector<ConvertedTensor> convert(const Model& model, const std::string& path
   const ConversionRequest request(io::container_of(path), options.format,
                                   !options.tensors.empty() || model.container() == "npy");
   check_nothing_is_lost(model, path, chosen.size());
+  const std::vector<int>& order = options.permutation;
+  check_permutation(chosen, order);
 
   std::vector<io::PlannedTensor> planned;
   std::vector<ConvertedTensor> reports;
   for (const TensorInfo* info : chosen) {
-    const Tensor tensor = model[info->name];
+    const Tensor stored = model[info->name];
     io::in_tensor(info->name, [&] {
-      const auto [format, note] = choose_format(request, info->name, tensor);
-      planned.push_back({info->name, info->shape, format});
-      reports.push_back({info->name, info->shape, info->format, format.name(), 0, 0, note});
+      const Tensor tensor = is_permuted(info->shape, order) ? outline_after(stored, order) : stored;
+      auto [format, note] = choose_format(request, info->name, tensor);
+      if (note.empty() && !request.format && tensor.format() != stored.format()) {
+        note = "permuting parts the values from their scales";
+      }
+      planned.push_back({info->name, tensor.shape(), format});
+      reports.push_back({info->name, tensor.shape(), info->format, format.name(), 0, 0, note});
     });
   }
 
@@ -79,13 +107,16 @@ std::vector<ConvertedTensor> convert(const Model& model, const std::string& path
       bytes_read = 0;
     }
     ConvertedTensor& report = reports[index];
-    const Tensor source = model[report.name];
+    Tensor source = model[report.name];
+    bytes_read += source.bytes();
+    if (is_permuted(source.shape(), order)) {
+      source = dense((source.format().is_quantized() ? dequantize(source) : source).permute(order));
+    }
     Tensor result = source;
     if (planned[index].format != source.format()) {
       io::in_tensor(report.name, [&] { result = in_format(source, planned[index].format); });
       report.error = relative_error(result, source);
     }
-    bytes_read += source.bytes();
     report.bytes = result.bytes();
     if (options.progress) options.progress(report, index + 1, std::ssize(reports));
     return result;

@@ -7,12 +7,15 @@
 
 #include "base/fail.hpp"
 #include "cpu/backend.hpp"
+#include "cpu/copy/copier.hpp"
 #include "runtime/backend.hpp"
 #ifdef SUBTILE_WITH_CUDA
 #include "cuda/backend.hpp"
+#include "cuda/copier.hpp"
 #endif
 #ifdef SUBTILE_WITH_OPENCL
 #include "opencl/backend.hpp"
+#include "opencl/copier.hpp"
 #endif
 
 namespace subtile {
@@ -23,18 +26,19 @@ struct Family {
   std::string_view name;
   /// Null if the library was built without this back end.
   Backend* (*find)(int index) = nullptr;
+  Copier& (*find_copier)(int index) = nullptr;
 };
 
 // In the order that `devices` lists accelerators: a card that has both drivers is faster in CUDA.
 constexpr std::array kFamilies = {
 #ifdef SUBTILE_WITH_CUDA
-    Family{DeviceKind::kCuda, "cuda", cuda::find_backend},
+    Family{DeviceKind::kCuda, "cuda", cuda::find_backend, cuda::find_copier},
 #else
     Family{DeviceKind::kCuda, "cuda"},
 #endif
-    Family{DeviceKind::kCpu, "cpu", cpu::find_backend},
+    Family{DeviceKind::kCpu, "cpu", cpu::find_backend, cpu::find_copier},
 #ifdef SUBTILE_WITH_OPENCL
-    Family{DeviceKind::kOpenCl, "opencl", opencl::find_backend},
+    Family{DeviceKind::kOpenCl, "opencl", opencl::find_backend, opencl::find_copier},
 #else
     Family{DeviceKind::kOpenCl, "opencl"},
 #endif
@@ -77,6 +81,8 @@ Device parse_device(std::string_view text) {
 }  // namespace
 
 Backend& backend_of(Device device) { return find_or_fail(device.kind(), device.index()); }
+
+Copier& copier_of(Device device) { return family_of(device.kind()).find_copier(device.index()); }
 
 Device::Device(DeviceKind kind, int index) : kind_(kind), index_(index) {
   find_or_fail(kind, index);

@@ -18,7 +18,8 @@ std::uintptr_t start_of(const Tensor& tensor) {
   return reinterpret_cast<std::uintptr_t>(region.address());
 }
 
-void check_device(const Tensor& tensor, std::string_view role, const Weights& weights) {
+void check_place(const Tensor& tensor, std::string_view role, const Weights& weights) {
+  dense_parts(tensor, role);
   if (tensor.device() != weights.device()) {
     fail("{} is on {} but the weights are on {}; move it with `to`", role, tensor.device().name(),
          weights.device().name());
@@ -27,7 +28,7 @@ void check_device(const Tensor& tensor, std::string_view role, const Weights& we
 
 Real check_operand(const Tensor& tensor, std::string_view role, const Weights& weights) {
   const Real type = real_type(tensor.format(), role);
-  check_device(tensor, role, weights);
+  check_place(tensor, role, weights);
   if (start_of(tensor) % bytes_of(type) != 0) {
     fail(
         "{} does not start on a multiple of its {}-byte elements; `copy` it into an `empty` tensor",
@@ -82,7 +83,7 @@ Region find_workspace(std::int64_t bytes, const Tensor& x, const Weights& weight
   if (bytes == 0) return {};
   if (!options.workspace) return backend_of(weights.device()).scratch(bytes, options.stream);
   const Tensor& workspace = *options.workspace;
-  check_device(workspace, "the workspace", weights);
+  check_place(workspace, "the workspace", weights);
   if (region_of(workspace).bytes < bytes) {
     fail("the workspace has {} bytes, but this product needs {}", region_of(workspace).bytes,
          bytes);

@@ -4,10 +4,14 @@
 #include <bit>
 #include <cmath>
 
+#include <subtile/copy.hpp>
+
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "formats/fitting.hpp"
 #include "formats/layouts.hpp"
+#include "ops/block_plan.hpp"
+#include "ops/copy.hpp"
 #include "ops/weights.hpp"
 #include "runtime/tensor.hpp"
 #include "runtime/thread_pool.hpp"
@@ -109,7 +113,7 @@ enum class Excess { kIsAnError, kRounds };
 
 Tensor convert_on_host(const Tensor& tensor, const Format& format, Excess excess) {
   const Tensor target = empty(tensor.shape(), format);
-  const Tensor source = to(tensor, Device());
+  const Tensor source = dense(to(tensor, Device()));
   if (target.bytes() == 0 || try_to_repack(source, target)) return to(target, tensor.device());
 
   const Codec& codec = format.codec();
@@ -123,31 +127,109 @@ Tensor convert_on_host(const Tensor& tensor, const Format& format, Excess excess
   return to(target, tensor.device());
 }
 
-Tensor reshaped(const Tensor& tensor, Extents shape) {
-  TensorState state = tensor.state();
-  state.shape = std::move(shape);
-  return make_tensor(std::move(state));
+using Direction = BlockPlan::Direction;
+
+/// Throws if a kernel could not write the target while it reads the source.
+void check_apart(const Tensor& blocks, const Tensor& values) {
+  const Region storage = placement_of(values).storage;
+  const bool has_addresses = values.device().kind() != DeviceKind::kOpenCl;
+  const auto start_of = [](const Region& region) {
+    return reinterpret_cast<std::uintptr_t>(region.base) + region.offset;
+  };
+  for (const Region& part : blocks.state().parts) {
+    if (!has_addresses && part.base != storage.base) continue;
+    if (start_of(part) < start_of(storage) + storage.bytes &&
+        start_of(storage) < start_of(part) + part.bytes) {
+      fail("the source and the target of a copy overlap; go through an `empty` tensor");
+    }
+  }
+}
+
+/// False if the device has no kernel for it, or met a value out of range, which the host can name.
+bool try_to_quantize_on_device(const Tensor& target, const Tensor& source, Stream stream) {
+  auto plan = plan_blocks(target, source, Direction::kQuantize, Overflow::kSaturates);
+  if (!plan) return false;
+  check_apart(target, source);
+  const Tensor refusal = empty({}, "u8", target.device());
+  fill(refusal, 0, stream);
+  plan->parts.back() = refusal.state().parts.front();
+  copier_of(target.device()).convert_blocks(*plan, stream);
+  return *static_cast<const std::uint8_t*>(to(refusal, Device(), stream).data()) == 0;
+}
+
+bool try_to_dequantize_on_device(const Tensor& target, const Tensor& source, Overflow overflow,
+                                 Stream stream) {
+  const auto plan = plan_blocks(source, target, Direction::kDequantize, overflow);
+  if (!plan) return false;
+  check_apart(source, target);
+  plan_elements(target, target, overflow);  // Refuses a target whose elements repeat.
+  copier_of(target.device()).convert_blocks(*plan, stream);
+  return true;
+}
+
+/// For a format that has no kernel of its own.
+Tensor dequantize_prepared(const Tensor& tensor, const Format& format) {
+  const Weights weights = prepare(tensor.reshape({-1, tensor.shape().back()}));
+  const Tensor result = dequantize(weights, format);
+  synchronize(tensor.device());  // The weights are freed on return.
+  return result.reshape(tensor.shape());
+}
+
+void check_is_writable(const Format& format) {
+  if (!format.is_writable()) fail("{} can be read but not written", format.name());
 }
 
 }  // namespace
 
 Tensor quantize(const Tensor& tensor, const Format& format) {
   if (tensor.format() == format) return tensor;
-  if (!format.is_writable()) fail("{} can be read but not written", format.name());
+  check_is_writable(format);
+  if (tensor.device() != Device() && format.is_quantized() && tensor.size() > 0) {
+    Tensor result = empty(tensor.shape(), format, tensor.device());
+    if (try_to_quantize_on_device(result, tensor, {})) return result;
+  }
   return convert_on_host(tensor, format, Excess::kIsAnError);
 }
 
 Tensor dequantize(const Tensor& tensor, const Format& format) {
   real_type(format, "the result of dequantize");
-  if (tensor.device() == Device() || !tensor.format().is_quantized() || tensor.shape().size() < 2 ||
-      tensor.size() == 0) {
+  const bool is_plain = !tensor.format().is_quantized();
+  if (tensor.size() == 0 || (tensor.device() == Device() && !is_plain)) {
     return convert_on_host(tensor, format, Excess::kRounds);
   }
-  const std::int64_t columns = tensor.shape().back();
-  const Weights weights = prepare(reshaped(tensor, {tensor.size() / columns, columns}));
-  const Tensor result = dequantize(weights, format);
-  synchronize(tensor.device());  // The weights are freed on return.
-  return reshaped(result, tensor.shape());
+  Tensor result = empty(tensor.shape(), format, tensor.device());
+  if (is_plain) {
+    copy_elements(result, tensor, Overflow::kIsInfinite, {});
+  } else if (!try_to_dequantize_on_device(result, tensor, Overflow::kIsInfinite, {})) {
+    result = tensor;  // Frees its memory for the result below.
+    return tensor.shape().size() < 2 ? convert_on_host(tensor, format, Excess::kRounds)
+                                     : dequantize_prepared(tensor, format);
+  }
+  synchronize(tensor.device());
+  return result;
+}
+
+void copy_quantized(const Tensor& target, const Tensor& source, Stream stream) {
+  const bool quantizes = target.format().is_quantized();
+  if (quantizes) check_is_writable(target.format());
+  if (quantizes ? try_to_quantize_on_device(target, source, stream)
+                : try_to_dequantize_on_device(target, source, Overflow::kSaturates, stream)) {
+    return;
+  }
+  // The calls below know no stream, and their result is freed on return.
+  if (source.device() != Device()) synchronize(source.device(), stream);
+  copy(target, quantizes ? quantize(source, target.format()) : dequantize(source), stream);
+  if (target.device() == source.device()) synchronize(target.device(), stream);
+}
+
+std::string explain_quantized(const Tensor& target, const Tensor& source) {
+  const bool quantizes = target.format().is_quantized();
+  const bool has_kernel =
+      quantizes
+          ? plan_blocks(target, source, Direction::kQuantize, Overflow::kSaturates).has_value()
+          : plan_blocks(source, target, Direction::kDequantize, Overflow::kSaturates).has_value();
+  return fmt::format("{}{}", quantizes ? "quantize" : "dequantize",
+                     has_kernel ? "" : ", then copy");
 }
 
 Tensor random(Extents shape, const Format& format, std::uint64_t seed) {

@@ -52,7 +52,7 @@ Weights prepare(const Tensor& tensor, Device device) {
   check_is_matrix(tensor);
   WeightsState state{tensor.shape(), tensor.format(), device};
   if (tensor.size() > 0) {
-    const Tensor on_host = to(tensor, Device());
+    const Tensor on_host = dense(to(tensor, Device()));
     const PackedMatrix matrix = packed_matrix(on_host);
     state.prepared = backend_of(device).prepare(*tensor.format().codec().lower(matrix));
   }
@@ -64,7 +64,7 @@ Weights prepare(const Tensor& tensor) { return prepare(tensor, tensor.device());
 std::int64_t prepared_bytes(const Tensor& tensor, Device device) {
   check_is_matrix(tensor);
   if (tensor.size() == 0) return 0;
-  const Tensor on_host = to(tensor, Device());
+  const Tensor on_host = dense(to(tensor, Device()));
   const PackedMatrix matrix = packed_matrix(on_host);
   return backend_of(device).prepared_bytes(tensor.format().codec().lower(matrix)->matrix());
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "runtime/backend.hpp"
 
@@ -15,6 +16,8 @@ constexpr std::size_t kMostDimensions = 8;
 constexpr std::int64_t kMostElements = std::int64_t{1} << 54;
 
 std::int64_t columns_of(const Extents& shape) { return shape.empty() ? 1 : shape.back(); }
+
+}  // namespace
 
 void check_shape(const Extents& shape) {
   if (shape.size() > kMostDimensions) {
@@ -28,20 +31,14 @@ void check_shape(const Extents& shape) {
   }
 }
 
-// Whether each index of the first dimension has a run of bytes to itself in every part.
-bool has_separate_slices(const Extents& shape, const Format& format) {
-  const CodecTraits& traits = format.codec().traits();
-  Extents slice = shape;
-  slice.erase(slice.begin());
-  const std::int64_t rows = rows_of(slice);
-  if (!traits.is_quantized) return rows * columns_of(slice) * traits.element_bits % 8 == 0;
-  if (slice.empty() || !traits.is_row_major || rows % traits.band_rows != 0) return false;
-  std::vector<std::int64_t> sizes = part_bytes(slice, format);
-  for (std::int64_t& size : sizes) size *= shape.front();
-  return sizes == part_bytes(shape, format);
-}
+std::int64_t size_of(const Extents& shape) { return rows_of(shape) * columns_of(shape); }
 
-}  // namespace
+Extents dense_strides(const Extents& shape) {
+  Extents strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), std::int64_t{1},
+                      std::multiplies());
+  return strides;
+}
 
 std::int64_t rows_of(const Extents& shape) {
   if (shape.empty()) return 1;
@@ -79,9 +76,23 @@ Tensor make_tensor(TensorState state) {
   return Tensor(std::make_shared<const TensorState>(std::move(state)));
 }
 
+Placement placement_of(const Tensor& tensor) {
+  const TensorState& state = tensor.state();
+  if (state.placement) return *state.placement;
+  return {state.parts.front(), tensor.size(), 0, dense_strides(state.shape)};
+}
+
+const std::vector<Region>& dense_parts(const Tensor& tensor, std::string_view role) {
+  if (!tensor.is_dense()) {
+    fail("{} is a view with strides {} and offset {}, but must be dense; `dense` makes such a copy",
+         role, describe(tensor.strides()), tensor.offset());
+  }
+  return tensor.state().parts;
+}
+
 PackedMatrix packed_matrix(const Tensor& tensor) {
   PackedMatrix matrix{.rows = rows_of(tensor.shape()), .columns = columns_of(tensor.shape())};
-  for (const Region& part : tensor.state().parts) {
+  for (const Region& part : dense_parts(tensor, "the tensor")) {
     matrix.parts.emplace_back(part.address(), part.bytes);
   }
   return matrix;
@@ -90,16 +101,17 @@ PackedMatrix packed_matrix(const Tensor& tensor) {
 const Extents& Tensor::shape() const { return state_->shape; }
 const Format& Tensor::format() const { return state_->format; }
 Device Tensor::device() const { return state_->device; }
-std::int64_t Tensor::size() const { return rows_of(shape()) * columns_of(shape()); }
+std::int64_t Tensor::size() const { return size_of(shape()); }
 
 std::int64_t Tensor::bytes() const {
+  if (!is_dense()) return divide_up(size() * bits_of(format()), 8);
   std::int64_t total = 0;
   for (const Region& part : state_->parts) total += part.bytes;
   return total;
 }
 
 void* Tensor::data() const {
-  if (state_->parts.size() != 1) {
+  if (dense_parts(*this, "a tensor that is asked for its data").size() != 1) {
     fail("{} is held in {} separate arrays, so it has no one address", format().name(),
          state_->parts.size());
   }
@@ -110,27 +122,19 @@ void* Tensor::data() const {
   return part.address();
 }
 
-Tensor Tensor::operator[](std::int64_t index) const {
-  if (shape().empty() || index < 0 || index >= shape().front()) {
-    fail("index {} is outside shape {}", index, describe(shape()));
-  }
-  if (!has_separate_slices(shape(), format())) {
-    fail("{} of shape {} interleaves its first dimension; dequantize it first", format().name(),
-         describe(shape()));
-  }
-  TensorState state = *state_;
-  state.shape.erase(state.shape.begin());
-  for (Region& part : state.parts) {
-    const std::int64_t step = part.bytes / shape().front();
-    part = part.subregion(index * step, step);
-  }
-  return make_tensor(std::move(state));
+Extents Tensor::strides() const {
+  return state_->placement ? state_->placement->strides : dense_strides(shape());
 }
+
+std::int64_t Tensor::offset() const { return state_->placement ? state_->placement->offset : 0; }
+bool Tensor::is_dense() const { return !state_->parts.empty(); }
 
 Tensor empty(Extents shape, const Format& format, Device device) {
   std::vector<Region> parts;
   for (const std::int64_t bytes : part_bytes(shape, format)) {
-    parts.push_back(backend_of(device).allocate(bytes));
+    // Kernels reach packed elements through the words that hold them.
+    const std::int64_t padded = device == Device() ? bytes : round_up(bytes, 4);
+    parts.push_back(backend_of(device).allocate(padded).subregion(0, bytes));
   }
   return make_tensor({std::move(shape), format, device, std::move(parts)});
 }

@@ -1,4 +1,15 @@
 subtile_add_test(tensor_test SOURCES tensor_test.cpp LIBRARIES subtile::subtile)
+target_include_directories(tensor_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+subtile_add_test(view_copy_test SOURCES copy_test.cpp LIBRARIES copy_support conformance_support)
+# The loops over elements, which unlike test bodies are worth optimising.
+add_library(copy_support STATIC copy_reference.cpp copy_trial.cpp)
+target_include_directories(copy_support PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(copy_support PUBLIC subtile_internal)
+target_compile_options(copy_support PRIVATE -O1)
+
+add_library(dlpack_exports MODULE dlpack_exports.cpp)
+target_link_libraries(dlpack_exports PRIVATE subtile::subtile)
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   subtile_add_test(thread_pool_test SOURCES thread_pool_test.cpp LIBRARIES subtile_internal)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/copier.hpp"
+
+namespace subtile::cpu {
+
+/// For a device that exists.
+Copier& find_copier(int index);
+
+}  // namespace subtile::cpu

@@ -1,0 +1,353 @@
+// Rows of large matrices often lie a power of two apart, and so evict each other from every cache.
+// So each line of the source and the target is touched just once, as part of a long run. A strip of
+// the source's rows is copied to the first-level cache and transposed from there into a tile in the
+// second, whose rows go to the target.
+
+#include "cpu/copy/transpose.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <memory>
+#include <utility>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "base/arithmetic.hpp"
+#include "cpu/copy/row_mover.hpp"
+#include "cpu/memory.hpp"
+#include "formats/bit_stream.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace subtile::cpu {
+namespace {
+
+using portable::Axis;
+
+constexpr int kLine = 64;
+constexpr int kLineBits = 8 * kLine;
+/// Shuffles are cheap within this many bytes of a vector, so it is the side of a square.
+constexpr int kLane = 16;
+constexpr int kTileColumns = 512;
+constexpr int kTileRowBytes = 512;
+/// A line more, for the strip that a tile may share with the one above. That makes an odd number,
+/// which spreads a column of the tile over all sets of a cache.
+constexpr int kTilePitch = kTileRowBytes + kLine;
+/// A strip gives each row of the tile one line. At 4 bits it has the most rows.
+constexpr int kMostStripRows = 2 * kLine;
+constexpr int kStripBytes = (kTileColumns + kMostStripRows) * kLine;
+/// A larger target would not stay in the caches anyway, so it is written past them.
+constexpr std::int64_t kStreamedBytes = 4 << 20;
+
+/// The source's next strip, which is fetched a little at a time while this one is transposed.
+struct Lookahead {
+  std::array<const std::byte*, kMostStripRows> rows;
+  int count = 0;
+  int bytes = 0;
+  int row = 0;
+  int byte = 0;
+
+  void fetch(int lines) {
+    for (; lines > 0 && row < count; --lines) {
+      __builtin_prefetch(rows[row] + byte, 0, 2);
+      byte += kLine;
+      if (byte >= bytes) {
+        byte = 0;
+        ++row;
+      }
+    }
+  }
+};
+
+template <class T, int Bytes>
+struct VectorOf {
+  using Type [[gnu::vector_size(Bytes)]] = T;
+};
+
+/// Interleaves the low or high halves of each lane of two vectors.
+template <int Half, class Vector, int... Index>
+[[gnu::always_inline]] inline void interleave(Vector& result, const Vector& a, const Vector& b,
+                                              std::integer_sequence<int, Index...>) {
+  constexpr int kSide = kLane / sizeof a[0];
+  result = __builtin_shufflevector(a, b,
+                                   (Index / kSide * kSide + Half * kSide / 2 + Index % kSide / 2 +
+                                    Index % 2 * sizeof...(Index))...);
+}
+
+/// Transposes one square of T for each lane of a vector. The squares lie below each other.
+template <class T, int Bytes, int... Index>
+[[gnu::always_inline]] inline void transpose_squares(std::byte* target, int target_pitch,
+                                                     const std::byte* source, int source_pitch,
+                                                     std::integer_sequence<int, Index...> indices) {
+  using Vector = typename VectorOf<T, Bytes>::Type;
+  constexpr int kSide = kLane / sizeof(T);
+  Vector rows[kSide];
+#pragma GCC unroll 16
+  for (int row = 0; row < kSide; ++row) {
+    typename VectorOf<T, kLane>::Type upper;
+    typename VectorOf<T, kLane>::Type lower;
+    std::memcpy(&upper, source + row * source_pitch, kLane);
+    std::memcpy(&lower, source + (row + (Bytes > kLane ? kSide : 0)) * source_pitch, kLane);
+    rows[row] = __builtin_shufflevector(upper, lower, Index...);
+  }
+#pragma GCC unroll 4
+  for (int step = 1; step < kSide; step *= 2) {
+    Vector next[kSide];
+#pragma GCC unroll 8
+    for (int row = 0; row < kSide / 2; ++row) {
+      interleave<0>(next[2 * row], rows[row], rows[row + kSide / 2], indices);
+      interleave<1>(next[2 * row + 1], rows[row], rows[row + kSide / 2], indices);
+    }
+#pragma GCC unroll 16
+    for (int row = 0; row < kSide; ++row) rows[row] = next[row];
+  }
+#pragma GCC unroll 16
+  for (int row = 0; row < kSide; ++row) std::memcpy(target + row * target_pitch, &rows[row], Bytes);
+}
+
+/// From the first `bytes` of each of a strip's rows to a line in each of the tile's.
+template <class T, int Bytes>
+[[gnu::always_inline]] inline void transpose_elements(std::byte* tile, int tile_pitch,
+                                                      const std::byte* strip, int strip_pitch,
+                                                      int bytes, Lookahead& next) {
+  constexpr int kSide = kLane / sizeof(T);
+  for (int byte = 0; byte < bytes; byte += kLane, tile += kSide * tile_pitch) {
+    for (int part = 0; part < kLine; part += Bytes) {
+      next.fetch(divide_up(kSide * Bytes, kLine));
+      transpose_squares<T, Bytes>(tile + part, tile_pitch,
+                                  strip + part / sizeof(T) * strip_pitch + byte, strip_pitch,
+                                  std::make_integer_sequence<int, Bytes / sizeof(T)>());
+    }
+  }
+}
+
+/// Transposes each 2 by 2 square of nibbles in place, which leaves two matrices of bytes: the even
+/// rows hold the even columns, and the odd rows the odd ones.
+template <int Bytes>
+[[gnu::always_inline]] inline void pair_nibbles(std::byte* strip, int pitch, int bytes) {
+  typename VectorOf<std::uint16_t, Bytes>::Type even;
+  typename VectorOf<std::uint16_t, Bytes>::Type odd;
+  for (int pair = 0; pair < kLine; ++pair, strip += 2 * pitch) {
+    for (int byte = 0; byte < bytes; byte += Bytes) {
+      std::memcpy(&even, strip + byte, Bytes);
+      std::memcpy(&odd, strip + pitch + byte, Bytes);
+      const auto change = (even >> 4 ^ odd) & 0x0F0F;
+      even ^= change << 4;
+      odd ^= change;
+      std::memcpy(strip + byte, &even, Bytes);
+      std::memcpy(strip + pitch + byte, &odd, Bytes);
+    }
+  }
+}
+
+template <int Bytes>
+[[gnu::always_inline]] inline void transpose_strip(std::byte* tile, std::byte* strip, int pitch,
+                                                   int bytes, int bits, Lookahead& next) {
+  if (bits <= 8) {
+    const int matrices = 8 / bits;
+    if (bits == 4) pair_nibbles<Bytes>(strip, pitch, bytes);
+    for (int i = 0; i < matrices; ++i) {
+      transpose_elements<std::uint8_t, Bytes>(tile + i * kTilePitch, matrices * kTilePitch,
+                                              strip + i * pitch, matrices * pitch, bytes, next);
+    }
+  } else if (bits == 16) {
+    transpose_elements<std::uint16_t, Bytes>(tile, kTilePitch, strip, pitch, bytes, next);
+  } else if (bits == 32) {
+    transpose_elements<std::uint32_t, Bytes>(tile, kTilePitch, strip, pitch, bytes, next);
+  } else {
+    transpose_elements<std::uint64_t, Bytes>(tile, kTilePitch, strip, pitch, bytes, next);
+  }
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx2")]] void transpose_strip_avx2(std::byte* tile, std::byte* strip, int pitch,
+                                                  int bytes, int bits, Lookahead& next) {
+  transpose_strip<2 * kLane>(tile, strip, pitch, bytes, bits, next);
+}
+#endif
+
+std::uint64_t address_in_bits(const std::byte* base, std::int64_t bit) {
+  return 8 * reinterpret_cast<std::uintptr_t>(base) + bit;
+}
+
+/// Like `copy_bits`, but whole lines are not read before they are written, where the processor can.
+/// It may read a few bytes past the source.
+void stream_bits(std::byte* target, std::int64_t bit, const std::byte* source, int source_bit,
+                 int count) {
+  int done = 0;
+#ifdef __SSE2__
+  done = std::min<int>(-address_in_bits(target, bit) % kLineBits, count);
+  if (done > 0) copy_bits(target, bit, source, source_bit, done);
+  auto* to = reinterpret_cast<__m128i*>(target + (bit + done) / 8);
+  const std::byte* from = source + (source_bit + done) / 8;
+  const bool is_shifted = (source_bit + done) % 8 != 0;  // By a nibble.
+  for (; count - done >= kLineBits; done += kLineBits) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kLine / kLane; ++i, from += kLane) {
+      __m128i lane = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+      if (is_shifted) {
+        const __m128i later = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + 1));
+        lane = _mm_srli_epi64(lane, 4) | _mm_slli_epi64(later, 4);
+      }
+      _mm_stream_si128(to++, lane);
+    }
+  }
+#endif
+  if (done < count) copy_bits(target, bit + done, source, source_bit + done, count - done);
+}
+
+class Transposer {
+ public:
+  Transposer(const CopyPlan& plan, bool may_use_avx2)
+      : job_(plan.job),
+        matrices_(plan.transposition),
+        target_(static_cast<std::byte*>(plan.target)),
+        source_(static_cast<const std::byte*>(plan.source)),
+        bits_(job_.from.bits == 4 ? 4 : std::max(job_.from.bits, 8)),
+        mover_(job_, bits_),
+        may_use_avx2_(may_use_avx2),
+        streams_(!job_.converts && bits_ == job_.to.bits &&
+                 job_.walk.count * bits_ / 8 >= kStreamedBytes),
+        cuts_at_lines_(streams_ && !starts_on_lines(target_, matrices_.target_bit, matrices_.across,
+                                                    &Axis::target_step)),
+        has_ragged_source_(
+            !starts_on_lines(source_, matrices_.source_bit, matrices_.down, &Axis::source_step)) {}
+
+  std::int64_t tiles() const { return tiles_across() * tiles_down() * matrices_.batches.count; }
+
+  void move_tile(std::int64_t index) const {
+    // Fresh pages would cost more than a small copy, so each thread keeps its own.
+    thread_local const Region memory =
+        allocate_memory(kStripBytes + kTileColumns * kTilePitch + kLane);
+    std::byte* const strip = memory.address();
+    std::byte* const tile = strip + kStripBytes;
+
+    const portable::Place batch = locate(&matrices_.batches, index / tiles_across() / tiles_down());
+    const std::int64_t first_column = index % tiles_across() * kTileColumns;
+    const std::int64_t top = index / tiles_across() % tiles_down() * tile_rows();
+    const std::int64_t first_row = cuts_at_lines_ && top > 0 ? top - strip_rows() : top;
+    const Window window{
+        first_column, first_row,
+        static_cast<int>(
+            std::min<std::int64_t>(kTileColumns, matrices_.across.count - first_column)),
+        static_cast<int>(std::min(top + tile_rows(), matrices_.down.count) - first_row)};
+    read_tile(tile, strip, matrices_.source_bit + batch.source + first_column * job_.from.bits,
+              window);
+    write_tile(tile, matrices_.target_bit + batch.target + first_row * job_.to.bits, window);
+  }
+
+ private:
+  /// The part of the source that a tile holds.
+  struct Window {
+    std::int64_t first_column;
+    std::int64_t first_row;
+    int columns;
+    int rows;
+  };
+
+  bool starts_on_lines(const std::byte* base, std::int64_t bit, const portable::Walk& rows,
+                       long Axis::* step) const {
+    return (address_in_bits(base, bit) | steps_of(rows, step) | steps_of(matrices_.batches, step)) %
+               kLineBits ==
+           0;
+  }
+
+  int strip_rows() const { return kLineBits / bits_; }
+  int tile_rows() const { return 8 * kTileRowBytes / bits_; }
+  std::int64_t tiles_across() const { return divide_up(matrices_.across.count, kTileColumns); }
+  std::int64_t tiles_down() const { return divide_up(matrices_.down.count, tile_rows()); }
+
+  void read_row(std::byte* row, std::int64_t bit, int columns) const {
+    const int bits = job_.from.bits;
+    if (bits != bits_) {
+      unpack_fields(std::span(source_ + bit / 8, divide_up(bit % 8 + columns * bits, 8)), bit % 8,
+                    bits, std::span(reinterpret_cast<std::uint8_t*>(row), columns));
+      return;
+    }
+    const int bytes = columns * bits / 8;
+    copy_bits(row, 0, source_, bit, 8 * bytes);
+    if (8 * bytes < columns * bits) row[bytes] = source_[bit / 8 + bytes] >> bit % 8;
+  }
+
+  void read_tile(std::byte* tile, std::byte* strip, std::int64_t start,
+                 const Window& window) const {
+    const int bytes = divide_up(window.columns * bits_, 8);
+    const int pitch = kTileColumns * bits_ / 8 + kLine;
+    std::array<std::int64_t, kMostStripRows> row_bits;
+    Lookahead next;
+    next.bytes = divide_up(window.columns * job_.from.bits, 8) + (has_ragged_source_ ? kLine : 0);
+    const auto look_at_strip = [&](int first) {
+      next.count = std::min(strip_rows(), window.rows - first);
+      next.row = 0;
+      for (int row = 0; row < next.count; ++row) {
+        row_bits[row] = start + locate(&matrices_.down, window.first_row + first + row).source;
+        next.rows[row] = source_ + row_bits[row] / 8;
+      }
+    };
+    look_at_strip(0);
+    for (int first = 0; first < window.rows; first += strip_rows(), tile += kLine) {
+      next.fetch(std::numeric_limits<int>::max());
+      for (int row = 0; row < next.count; ++row)
+        read_row(strip + row * pitch, row_bits[row], window.columns);
+      look_at_strip(first + strip_rows());
+#ifdef __x86_64__
+      if (may_use_avx2_) {
+        transpose_strip_avx2(tile, strip, pitch, bytes, bits_, next);
+      } else
+#endif
+      {
+        transpose_strip<kLane>(tile, strip, pitch, bytes, bits_, next);
+      }
+    }
+  }
+
+  void write_tile(const std::byte* tile, std::int64_t start, const Window& window) const {
+    const int width = window.rows * bits_;
+    const bool is_last = window.first_row + window.rows == matrices_.down.count;
+    for (int column = 0; column < window.columns; ++column, tile += kTilePitch) {
+      const std::int64_t bit =
+          start + locate(&matrices_.across, window.first_column + column).target;
+      if (!streams_) {
+        mover_.move(target_, bit, tile, 0, window.rows);
+        continue;
+      }
+      const int past_line = cuts_at_lines_ ? address_in_bits(target_, bit) % kLineBits : 0;
+      const int first = cuts_at_lines_ && window.first_row > 0 ? kLineBits - past_line : 0;
+      stream_bits(target_, bit + first, tile, first, width - first - (is_last ? 0 : past_line));
+    }
+#ifdef __SSE2__
+    if (streams_) _mm_sfence();
+#endif
+  }
+
+  const portable::CopyJob& job_;
+  const portable::Transposition& matrices_;
+  std::byte* target_;
+  const std::byte* source_;
+  /// What an element takes in a strip and a tile. Those of other narrow widths get a byte each.
+  int bits_;
+  RowMover mover_;
+  [[maybe_unused]] bool may_use_avx2_;
+  bool streams_;
+  /// A line that two tiles share would have to be read. So where the target's rows start inside
+  /// lines, a tile repeats the last strip of the one above, and each row is cut between two lines.
+  bool cuts_at_lines_;
+  bool has_ragged_source_;
+};
+
+}  // namespace
+
+void transpose(const CopyPlan& plan, bool may_use_wide_vectors) {
+#ifdef __x86_64__
+  may_use_wide_vectors = may_use_wide_vectors && __builtin_cpu_supports("avx2");
+#endif
+  const Transposer transposer(plan, may_use_wide_vectors);
+  parallel_for(transposer.tiles(), threads(),
+               [&](std::int64_t tile, int /*worker*/) { transposer.move_tile(tile); });
+}
+
+}  // namespace subtile::cpu

@@ -1,0 +1,222 @@
+#include "opencl/copier.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "base/arithmetic.hpp"
+#include "opencl/backend.hpp"
+#include "opencl/session.hpp"
+#include "runtime/gpu_copy_plan.hpp"
+
+namespace subtile::opencl {
+namespace {
+
+#include "copy_texts.inc"
+
+using portable::Axis;
+
+constexpr int kMostItems = 256;
+constexpr int kFewestTileItems = 32;
+// Beyond this many, each item of the rows and general kernels takes several turns.
+constexpr std::int64_t kMostItemsInAll = 1 << 28;
+
+/// One side of a copy as `clEnqueueCopyBufferRect` takes it.
+struct Pitches {
+  cl::size_t<3> origin;
+  std::size_t row;
+  std::size_t slice;
+};
+
+struct DriverRectangle {
+  cl::size_t<3> region;
+  Pitches source;
+  Pitches target;
+};
+
+std::optional<DriverRectangle> find_rectangle(const CopyPlan& plan) {
+  const portable::CopyJob& job = plan.job;
+  const portable::Walk& walk = job.walk;
+  if (plan.kernel != CopyKernel::kRows || job.converts || job.is_fill || walk.rank < 2 ||
+      walk.rank > 3 || plan.source_alignment == 0 || plan.target_alignment == 0) {
+    return std::nullopt;
+  }
+  const std::int64_t row_bytes = walk.axes[0].extent * job.to.bits / 8;
+  const std::int64_t rows = walk.axes[1].extent;
+  bool fits = true;
+  const auto pitches_of = [&](long Axis::* step, std::int64_t first_bit) -> Pitches {
+    const std::int64_t row = walk.axes[1].*step / 8;
+    const std::int64_t slice = walk.rank == 3 ? walk.axes[2].*step / 8 : rows * row;
+    fits = fits && row >= row_bytes && slice >= rows * row && slice % row == 0;
+    Pitches pitches{{}, static_cast<std::size_t>(row), static_cast<std::size_t>(slice)};
+    pitches.origin[0] = first_bit / 8;
+    return pitches;
+  };
+  DriverRectangle rectangle{.source = pitches_of(&Axis::source_step, job.source_bit),
+                            .target = pitches_of(&Axis::target_step, job.target_bit)};
+  rectangle.region[0] = row_bytes;
+  rectangle.region[1] = rows;
+  rectangle.region[2] = walk.rank == 3 ? walk.axes[2].extent : 1;
+  return fits ? std::optional(rectangle) : std::nullopt;
+}
+
+/// Different handles can be the same memory, if one or both are sub-buffers.
+void check_apart(const CopyPlan& plan, const cl::Buffer& target, const cl::Buffer& source) {
+  const auto whole_of = [](const cl::Buffer& buffer) {
+    cl_mem parent = nullptr;
+    check(buffer.getInfo(CL_MEM_ASSOCIATED_MEMOBJECT, &parent), "find a buffer's parent");
+    return parent != nullptr ? parent : buffer();
+  };
+  if (target() == source() || whole_of(target) != whole_of(source)) return;
+  const auto distance =
+      static_cast<std::int64_t>(target.getInfo<CL_MEM_OFFSET>() - source.getInfo<CL_MEM_OFFSET>());
+  if (may_overlap(plan.job, 8 * distance)) {
+    fail("the source and the target of a copy overlap, as parts of one OpenCL buffer");
+  }
+}
+
+class OpenClCopier final : public Copier {
+ public:
+  explicit OpenClCopier(Session& session) : session_(session) {}
+
+  CopyKernel kernel_for(const CopyPlan& plan) override {
+    // Within one buffer, drivers refuse pitches that differ.
+    if (plan.target != plan.source && find_rectangle(plan)) return CopyKernel::kRectangle;
+    if (plan_rows(plan) || plan_conversion(plan)) return CopyKernel::kRows;
+    return find_tiles(plan) ? CopyKernel::kTiled : CopyKernel::kGeneral;
+  }
+
+  void copy(const CopyPlan& plan, Stream stream) override {
+    const cl::CommandQueue queue = session_.queue(stream);
+    const cl::Buffer target = target_of(plan);
+    const cl::Buffer source = source_of(plan);
+    check_apart(plan, target, source);
+    const auto launch_over = [&](std::int64_t count, Kernel& kernel, const auto& job) {
+      launch(kernel, queue, std::min(count, kMostItemsInAll), job, target, source);
+    };
+
+    if (const auto rectangle = plan.target != plan.source ? find_rectangle(plan) : std::nullopt) {
+      const auto& [region, from, to] = *rectangle;
+      check(queue.enqueueCopyBufferRect(source, target, from.origin, to.origin, region, from.row,
+                                        from.slice, to.row, to.slice),
+            "copy a rectangle");
+    } else if (const auto rows = plan_rows(plan)) {
+      constexpr std::array kUnits = {"uchar", "ushort", "uint", "uint2", "uint4"};
+      const char* unit = kUnits[std::countr_zero<unsigned>(rows->alignment)];
+      launch_over(rows->job.walk.count, find_kernel("copy_rows", fmt::format("UNIT {}", unit)),
+                  rows->job);
+    } else if (const auto conversion = plan_conversion(plan)) {
+      launch(find_kernel("convert_rows", "CONVERT"), queue,
+             divide_up(conversion->walk.count, int{portable::kOctetsOfThread}), *conversion, target,
+             source);
+    } else if (const auto tiles = find_tiles(plan)) {
+      tile_kernel(plan).launch(queue, tiles->tiles * tiles->threads, tiles->threads, tiles->job,
+                               target, source, cl::Local(tiles->local_bytes));
+    } else {
+      launch_over(divide_up(plan.job.walk.count, run_of_thread(&plan.job)),
+                  find_kernel("copy_general", "GENERAL"), plan.job);
+    }
+  }
+
+  void transfer(const CopyPlan& plan, HostSide host, Stream stream) override {
+    const std::optional<DriverRectangle> rectangle = find_rectangle(plan);
+    if (!rectangle) fail("OpenCL cannot copy these views as a rectangle");
+    const auto& [region, from, to] = *rectangle;
+    const cl::CommandQueue queue = session_.queue(stream);
+    if (host == HostSide::kSource) {
+      check(queue.enqueueWriteBufferRect(target_of(plan), CL_TRUE, to.origin, from.origin, region,
+                                         to.row, to.slice, from.row, from.slice, plan.source),
+            "write a rectangle");
+    } else {
+      check(queue.enqueueReadBufferRect(source_of(plan), CL_TRUE, from.origin, to.origin, region,
+                                        from.row, from.slice, to.row, to.slice, plan.target),
+            "read a rectangle");
+    }
+    check(queue.finish(), "finish copying a rectangle");
+  }
+
+  bool can_transfer(const CopyPlan& plan) override { return find_rectangle(plan).has_value(); }
+
+  void convert_blocks(const BlockPlan& plan, Stream stream) override {
+    const auto part = [&](int index) {
+      return session_.buffer(plan.parts[index], "a quantised tensor");
+    };
+    const cl::CommandQueue queue = session_.queue(stream);
+    const cl::Buffer values = session_.buffer(plan.values, "a tensor of values");
+    const std::int64_t count = plan.job.walk.count;
+    if (plan.direction == BlockPlan::Direction::kQuantize) {
+      launch(find_kernel("quantize_blocks", "QUANTIZE"), queue, count, plan.job, values, part(0),
+             part(1), part(2));
+    } else {
+      launch(find_kernel("dequantize_blocks", "DEQUANTIZE"), queue,
+             divide_up(count, int{portable::kOctetsOfThread}), plan.job, values, part(0), part(1),
+             part(2));
+    }
+  }
+
+ private:
+  template <class... Arguments>
+  void launch(Kernel& kernel, const cl::CommandQueue& queue, std::int64_t count,
+              const Arguments&... arguments) const {
+    const int items = std::min({kMostItems, session_.properties().most_items, kernel.most_items()});
+    kernel.launch(queue, round_up(count, items), items, arguments...);
+  }
+
+  cl::Buffer target_of(const CopyPlan& plan) const {
+    return session_.buffer({.base = plan.target, .bytes = target_end(plan.job)}, "the target");
+  }
+
+  cl::Buffer source_of(const CopyPlan& plan) const {
+    return session_.buffer({.base = plan.source, .bytes = source_end(plan.job)}, "the source");
+  }
+
+  Kernel& find_kernel(const char* name, const std::string& macro) {
+    const std::scoped_lock lock(mutex_);
+    Kernel*& kernel = kernels_[macro];
+    if (kernel == nullptr)
+      kernel =
+          &session_.kernel({name, fmt::format("#define IS_CPU {:d}\n#define {}\n{}",
+                                              session_.properties().is_cpu, macro, kCopyText)});
+    return *kernel;
+  }
+
+  Kernel& tile_kernel(const CopyPlan& plan) {
+    return find_kernel("copy_tiles", fmt::format("TILE_BITS {}", plan.job.to.bits));
+  }
+
+  std::optional<TilesLaunch> find_tiles(const CopyPlan& plan) {
+    // Tiles move whole words, and a caller's buffer may end inside one.
+    const auto ends_inside_word = [](const cl::Buffer& buffer, std::int64_t end) {
+      return static_cast<std::int64_t>(buffer.getInfo<CL_MEM_SIZE>()) < round_up(end, 4);
+    };
+    if (!plan_tiles(plan, kMostItems) || ends_inside_word(target_of(plan), target_end(plan.job)) ||
+        ends_inside_word(source_of(plan), source_end(plan.job))) {
+      return std::nullopt;
+    }
+    const Properties& device = session_.properties();
+    const int most_items = std::min(device.most_items, tile_kernel(plan).most_items());
+    for (int items = kMostItems; items >= kFewestTileItems; items /= 2) {
+      const std::optional<TilesLaunch> tiles = plan_tiles(plan, items);
+      if (items <= most_items && tiles && tiles->local_bytes < device.local_bytes) return tiles;
+    }
+    return std::nullopt;
+  }
+
+  Session& session_;
+  std::mutex mutex_;
+  /// By macro. The session finds them too, but by their whole text.
+  std::map<std::string, Kernel*> kernels_;
+};
+
+}  // namespace
+
+Copier& find_copier(int index) {
+  static std::mutex mutex;
+  static auto& copiers = *new std::map<int, OpenClCopier>;  // Like the sessions, never destroyed.
+  const std::scoped_lock lock(mutex);
+  return copiers.try_emplace(index, session_of(index)).first->second;
+}
+
+}  // namespace subtile::opencl

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include <subtile/tensor.hpp>
+
+#include "runtime/copy_plan.hpp"
+#include "runtime/element.hpp"
+#include "runtime/region.hpp"
+
+namespace subtile {
+
+/// The same bytes, from a base that is a `cl_mem` or a multiple of 16.
+Region from_aligned_base(Region region, Device device);
+
+/// For plain elements.
+CopySide side_of(const Tensor& tensor, Overflow overflow);
+
+// All the rest take tensors of one shape with at least one element, and a writable target.
+
+/// For plain elements. It knows nothing of devices but how they name their memory.
+CopyPlan plan_elements(const Tensor& target, const Tensor& source, Overflow overflow);
+
+/// Plain elements within one device, or one value of the host's into all of a target.
+void copy_elements(const Tensor& target, const Tensor& source, Overflow overflow, Stream stream);
+std::string explain_elements(const Tensor& target, const Tensor& source);
+
+/// Whether the source is one value on the host, repeated.
+bool is_fill(const Tensor& source);
+
+/// Where the formats differ and one at least is quantised. Defined in `quantize.cpp`.
+void copy_quantized(const Tensor& target, const Tensor& source, Stream stream);
+std::string explain_quantized(const Tensor& target, const Tensor& source);
+
+}  // namespace subtile
