@@ -13,6 +13,8 @@ target_sources(subtile_internal PRIVATE
   copier.cu
   cost_model.cpp
   kernels/dequantize.cu
+  kernels/narrow_products.cu
+  kernels/narrowing.cu
   kernels/peak.cu
   kernels/staging.cu
   launch_product.cu

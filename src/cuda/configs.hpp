@@ -18,6 +18,8 @@ enum class Mainloop {
   kSplit,
   /// One thread fetches with the copy engine, and teams of four warps multiply with `wgmma`.
   kWarpgroup,
+  /// The same for x narrowed to 8 bits, at twice the tensor cores' rate.
+  kNarrow,
 };
 
 inline constexpr int kTeams = 2;
@@ -36,11 +38,13 @@ struct Config {
   constexpr int registers(bool is_fixed) const {
     return is_fixed ? fixed_registers : general_registers;
   }
-  constexpr bool has_teams() const { return mainloop == Mainloop::kWarpgroup; }
+  constexpr bool has_teams() const {
+    return mainloop == Mainloop::kWarpgroup || mainloop == Mainloop::kNarrow;
+  }
   /// Strips that each warp multiplies.
   constexpr int strips() const { return has_teams() ? 1 : kStripsInTile; }
   /// Whether the fetching warp hands registers to the teams, for which it needs a team of its own.
-  constexpr bool moves_registers() const { return has_teams() && tokens > 128; }
+  constexpr bool moves_registers() const { return mainloop == Mainloop::kNarrow || tokens > 128; }
   constexpr int most_threads(bool is_fixed) const {
     if (has_teams())
       return (kTeams * kTeamWarps + (moves_registers() ? kTeamWarps : 1)) * kWarpSize;
@@ -65,6 +69,7 @@ inline constexpr std::array kConfigs = {
     Config{"wgmma128", Mainloop::kWarpgroup, 128, 152, 152},
     Config{"wgmma192", Mainloop::kWarpgroup, 192, 168},
     Config{"wgmma256", Mainloop::kWarpgroup, 256, 168},
+    Config{"narrow128", Mainloop::kNarrow, 128, 168, 168},
 };
 
 }  // namespace subtile::cuda

@@ -10,6 +10,9 @@ constexpr double kClocksInMicrosecond = 1700;
 constexpr double kBytesInMicrosecond = 3e6;
 /// For one `Sums` that goes straight to y.
 constexpr double kStoreClocks = 6.33;
+/// What a narrowed token costs beside a 16-bit one, and the microseconds to start narrowing them.
+constexpr double kNarrowToken = 0.55;
+constexpr double kNarrowingLaunch = 1.5;
 
 /// Fitted to what `bench_cuda_plans` measured on an H100, so that the fastest plans rank first.
 struct Costs {
@@ -93,8 +96,9 @@ double estimate_microseconds(const Plan& plan, const Task& task, const Card& car
   const int tiles = divide_up(task.geometry.tile_columns, plan.split);
   const int turns = turns_of(plan, task);
   const int strips = footprint.patch_rows / Step::kH;
-  const int tokens = config.tokens * config.x_parts();
-  const bool is_cheap = task.has_fixed_decoder || task.geometry.layout.bits > 8;
+  const bool is_narrow = config.mainloop == Mainloop::kNarrow;
+  const double tokens = config.tokens * (is_narrow ? kNarrowToken : config.x_parts());
+  const bool is_cheap = is_narrow || task.has_fixed_decoder || task.geometry.layout.bits > 8;
   const double decoding = is_cheap ? costs.fixed_decoding : costs.general_decoding;
   const double tile = strips * std::hypot(decoding, tokens * costs.token_product) +
                       footprint.x_rows * costs.token_fetch;
@@ -111,7 +115,10 @@ double estimate_microseconds(const Plan& plan, const Task& task, const Card& car
       (footprint.schedule.stores_directly ? kStoreClocks : costs.reduction * plan.k_warps);
   const double wave = costs.wave + (plan.split > 1 ? costs.cluster : 0) +
                       (plan.split > 2 ? costs.large_cluster : 0);
-  return costs.launch + costs.exposed_start * (1 - early) + waves * wave +
+  const double narrowing =
+      is_narrow ? kNarrowingLaunch + 3.0 * task.tokens * task.geometry.columns / kBytesInMicrosecond
+                : 0;
+  return narrowing + costs.launch + costs.exposed_start * (1 - early) + waves * wave +
          (mainloop + epilogue) / kClocksInMicrosecond;
 }
 

@@ -41,10 +41,8 @@ void launch_product(const void* kernel, const Config& config, const Footprint& f
                .cluster = schedule.split,
                .is_overlapped = arguments.is_overlapped};
   TensorMap<2> x;
-  if (config.has_teams()) {
-    shape.block = dim3(footprint.threads);
-    x = map_input(arguments, config.tokens);
-  }
+  if (config.has_teams()) shape.block = dim3(footprint.threads);
+  if (config.mainloop == Mainloop::kWarpgroup) x = map_input(arguments, config.tokens);
   void* pointers[] = {&arguments, &x};
   launch(kernel, shape, pointers, stream);
 }

@@ -8,6 +8,8 @@
 
 #include <subtile/tile/tile_swizzle.hpp>
 
+#include "cuda/narrow_layout.hpp"
+
 namespace subtile::cuda {
 namespace {
 
@@ -52,9 +54,11 @@ Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
   const int patch_rows = plan.row_warps * config.strips() * Step::kH;
   const int x_rows =
       has_teams ? config.tokens : config.x_parts() * std::min(config.tokens, task.tokens);
-  const int stage_bytes = round_up(
-      x_rows * kTokenTileBytes + patch_rows / Tile::kH * task.geometry.layout.window_bytes(),
-      has_teams ? tile_alignment(TileSwizzle::k128) : 128);
+  const int x_bytes =
+      config.mainloop == Mainloop::kNarrow ? NarrowBlock::kBytes : x_rows * kTokenTileBytes;
+  const int stage_bytes =
+      round_up(x_bytes + patch_rows / Tile::kH * task.geometry.layout.window_bytes(),
+               has_teams ? tile_alignment(TileSwizzle::k128) : 128);
   const int sums = patch_rows / Step::kH * (config.tokens / 8);
   int shared_bytes =
       plan.k_warps * std::max(plan.stages * stage_bytes, round_up(sums, plan.split) * kSumsBytes);
@@ -73,7 +77,7 @@ Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
 
   const int token_patches = divide_up(task.tokens, config.tokens);
   // A third of L2, as each half of the chip keeps its own copy of what both read.
-  const std::int64_t band = card.cache_bytes / 3 / x_rows / (task.geometry.padded_columns() * 2);
+  const std::int64_t band = card.cache_bytes / 3 / x_bytes / task.geometry.tile_columns;
   const int bands = divide_up(token_patches, std::max<std::int64_t>(band, 1));
   return {.schedule = {.row_warps = plan.row_warps,
                        .k_warps = plan.k_warps,
@@ -102,7 +106,11 @@ std::int64_t blocks_on_busiest(const Footprint& footprint, const Card& card) {
 
 bool is_legal(const Plan& plan, const Task& task, const Card& card) {
   const Config& config = kConfigs[plan.config];
-  if (task.needs_split != (config.mainloop == Mainloop::kSplit)) return false;
+  if (config.mainloop == Mainloop::kNarrow) {
+    if (!task.narrow_kind) return false;
+  } else if (task.needs_split != (config.mainloop == Mainloop::kSplit)) {
+    return false;
+  }
   if (config.registers(task.has_fixed_decoder) == 0) return false;
   if (plan.blocks < 1 || plan.blocks > kMostResidentBlocks) return false;
   if (plan.stages < 1 ||
@@ -113,6 +121,9 @@ bool is_legal(const Plan& plan, const Task& task, const Card& card) {
 
   if (config.has_teams()) {
     if (!card.has_wgmma || plan.row_warps != kTeams * kTeamWarps || plan.k_warps != 1) return false;
+    // A narrow product waits for the next stage before it releases the last.
+    if (config.mainloop == Mainloop::kNarrow && plan.stages < std::min(2, turns_of(plan, task)))
+      return false;
   } else {
     if (plan.row_warps < 1 || plan.k_warps < 1) return false;
     if (plan.row_warps > config.most_threads(task.has_fixed_decoder) / kWarpSize / plan.k_warps)

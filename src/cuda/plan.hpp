@@ -22,6 +22,8 @@ struct Task {
   /// Whether it takes `Mainloop::kSplit`.
   bool needs_split;
   bool has_fixed_decoder;
+  /// The index in `kNarrowKinds`, if the caller and the weights allow `Mainloop::kNarrow`.
+  std::optional<int> narrow_kind;
 };
 
 /// The fields between the first and the last are `Schedule`'s.
@@ -63,7 +65,7 @@ struct Footprint {
   std::int64_t blocks() const { return patches() * schedule.split; }
 };
 
-/// `can_store_directly` says that y is paired and of x's type.
+/// `can_store_directly` says that y is paired and of 16 bits.
 Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
                        bool can_store_directly = true);
 

@@ -8,6 +8,8 @@
 #include "cuda/kernels/dequantize.hpp"
 #include "cuda/kernels/staging.hpp"
 #include "cuda/launch_product.hpp"
+#include "cuda/narrow_decoder.hpp"
+#include "cuda/narrow_layout.hpp"
 #include "cuda/packing.hpp"
 #include "cuda/planner.hpp"
 #include "cuda/runtime.hpp"
@@ -27,21 +29,18 @@ const ProductKernels& kernels_of(int decoder) {
   return kernels_of(decoder, std::make_integer_sequence<int, kDecoders.size()>());
 }
 
-/// Lets a decoder's kernels use all of shared memory. This also loads them, which a product then
-/// need not do.
-void load_kernels(int decoder, const Card& card) {
-  for (const auto& config : kernels_of(decoder)) {
-    for (const void* kernel : config) {
-      if (kernel == nullptr) continue;
-      cudaFuncAttributes attributes;
-      check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-      const int room = card.block_shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
-      if (attributes.maxDynamicSharedSizeBytes == room) continue;  // Done by an earlier `prepare`.
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
-            "reserve shared memory");
-    }
-  }
+/// Lets a kernel use all of shared memory. This also loads it, which a product then need not do.
+void load_kernel(const void* kernel, const Card& card) {
+  if (kernel == nullptr) return;
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  const int room = card.block_shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
+  if (attributes.maxDynamicSharedSizeBytes == room) return;  // Done by an earlier `prepare`.
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
+        "reserve shared memory");
 }
+
+bool is_narrow(const Plan& plan) { return kConfigs[plan.config].mainloop == Mainloop::kNarrow; }
 
 }  // namespace
 
@@ -69,7 +68,13 @@ CudaWeights::CudaWeights(Backend& backend, int index, const Card& card, const Lo
   static std::mutex loading;
   const std::scoped_lock lock(loading);
   const DeviceScope scope(index_);
-  load_kernels(decoder_, card_);
+  for (const auto& config : kernels_of(decoder_)) {
+    for (const void* kernel : config) load_kernel(kernel, card_);
+  }
+  for (const bool is_fp8 : {false, true}) {
+    if (const auto kind = find_narrow_kind(geometry_.layout, is_fp8))
+      load_kernel(narrow_kernel(*kind), card_);
+  }
 }
 
 std::int64_t CudaWeights::bytes_for(const LoweredMatrix& matrix) {
@@ -99,7 +104,11 @@ Task CudaWeights::task_of(const Problem& problem) const {
   return {.geometry = geometry_,
           .tokens = static_cast<int>(problem.m),
           .needs_split = problem.input == Real::kF32 || (problem.input == Real::kF16 && !fits_f16_),
-          .has_fixed_decoder = kDecoders[decoder_].is_fixed};
+          .has_fixed_decoder = kDecoders[decoder_].is_fixed,
+          .narrow_kind =
+              problem.activations == Activations::kExact
+                  ? std::nullopt
+                  : find_narrow_kind(geometry_.layout, problem.activations == Activations::kFp8)};
 }
 
 std::vector<std::string> CudaWeights::plans(const Problem& problem) const {
@@ -116,28 +125,35 @@ Plan CudaWeights::find_plan(const Problem& problem, const Task& task) const {
   }
   const std::scoped_lock lock(recent_->mutex);
   RecentPlans::Entry& entry = recent_->entries[task.tokens % recent_->entries.size()];
-  if (entry.tokens != task.tokens || entry.needs_split != task.needs_split) {
-    entry = {task.tokens, task.needs_split, choose_plan(task, card_)};
+  if (entry.tokens != task.tokens || entry.needs_split != task.needs_split ||
+      entry.narrow_kind != task.narrow_kind) {
+    entry = {task.tokens, task.needs_split, task.narrow_kind, choose_plan(task, card_)};
   }
   return entry.plan;
 }
 
-bool CudaWeights::needs_staging(const Problem& problem) const {
-  return task_of(problem).needs_split || column_sources_.bytes > 0 || !problem.is_input_aligned ||
-         source_columns_ * bytes_of(problem.input) % 16 != 0;
+std::int64_t CudaWeights::staged_bytes(const Problem& problem, const Task& task,
+                                       const Plan& plan) const {
+  if (is_narrow(plan)) {
+    return divide_up(problem.m, NarrowBlock::kTokens) * geometry_.tile_columns *
+           NarrowBlock::kBytes;
+  }
+  const bool is_readable = !task.needs_split && column_sources_.bytes == 0 &&
+                           problem.is_input_aligned &&
+                           source_columns_ * bytes_of(problem.input) % 16 == 0;
+  if (is_readable) return 0;
+  return kConfigs[plan.config].x_parts() * problem.m * geometry_.padded_columns() * 2;
 }
 
 std::int64_t CudaWeights::workspace_bytes(const Problem& problem) const {
   const Task task = task_of(problem);
-  if (!problem.plan.empty()) find_plan(problem, task);  // Reports one that is not legal.
-  if (!needs_staging(problem)) return 0;
-  const int parts = task.needs_split ? kSplitParts : 1;
-  return parts * problem.m * geometry_.padded_columns() * 2 + kStagingAlignment;
+  const std::int64_t bytes = staged_bytes(problem, task, find_plan(problem, task));
+  return bytes == 0 ? 0 : bytes + kStagingAlignment;
 }
 
-DeviceInput CudaWeights::stage_input(const Problem& problem, const Operands& operands,
-                                     bool is_overlapped) const {
-  if (!needs_staging(problem)) return {operands.x.address(), source_columns_ * 2, 0};
+DeviceInput CudaWeights::stage_input(const Problem& problem, const Task& task, const Plan& plan,
+                                     const Operands& operands, bool is_overlapped) const {
+  if (staged_bytes(problem, task, plan) == 0) return {operands.x.address(), source_columns_ * 2, 0};
   const auto address = reinterpret_cast<std::uintptr_t>(operands.workspace.address());
   const Staging staging{
       .source = operands.x.address(),
@@ -148,8 +164,13 @@ DeviceInput CudaWeights::stage_input(const Problem& problem, const Operands& ope
       .tokens = problem.m,
       .columns = geometry_.columns,
       .padded_columns = geometry_.padded_columns(),
-      .splits = task_of(problem).needs_split};
-  launch_staging(staging, is_overlapped, operands.stream);
+      .splits = task.needs_split};
+  if (is_narrow(plan)) {
+    launch_narrowing(staging, problem.activations == Activations::kFp8, is_overlapped,
+                     operands.stream);
+  } else {
+    launch_staging(staging, is_overlapped, operands.stream);
+  }
   const std::int64_t row_bytes = staging.padded_columns * 2;
   return {staging.target, row_bytes, problem.m * row_bytes};
 }
@@ -162,19 +183,21 @@ void CudaWeights::multiply(const Problem& problem, const Operands& operands) con
       geometry_.rows % 2 == 0 &&
       reinterpret_cast<std::uintptr_t>(operands.y.address()) % (2 * bytes_of(operands.output)) == 0;
   const Footprint footprint =
-      footprint_of(plan, task, card_, is_paired && operands.output == problem.input);
+      footprint_of(plan, task, card_, is_paired && operands.output != Real::kF32);
   const int type = problem.input == Real::kF16 ? 0 : 1;
 
   const DeviceScope scope(index_);
   const Arguments arguments{.weights = device_weights(),
                             .table = code_tables_[task.needs_split ? 2 : type],
-                            .x = stage_input(problem, operands, is_overlapped),
+                            .x = stage_input(problem, task, plan, operands, is_overlapped),
                             .y = {operands.y.address(), operands.output, is_paired},
                             .tokens = task.tokens,
                             .schedule = footprint.schedule,
                             .is_overlapped = is_overlapped};
-  launch_product(kernels_of(decoder_)[plan.config][type], kConfigs[plan.config], footprint, card_,
-                 arguments, operands.stream);
+  const void* const kernel = is_narrow(plan) && task.narrow_kind
+                                 ? narrow_kernel(*task.narrow_kind)
+                                 : kernels_of(decoder_)[plan.config][type];
+  launch_product(kernel, kConfigs[plan.config], footprint, card_, arguments, operands.stream);
 }
 
 void CudaWeights::dequantize(const Region& target, Real type, Stream stream) const {

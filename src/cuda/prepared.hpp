@@ -33,6 +33,7 @@ class CudaWeights final : public Prepared {
     struct Entry {
       int tokens = 0;
       bool needs_split = false;
+      std::optional<int> narrow_kind;
       Plan plan;
     };
     std::mutex mutex;
@@ -40,9 +41,10 @@ class CudaWeights final : public Prepared {
   };
 
   Plan find_plan(const Problem& problem, const Task& task) const;
-  bool needs_staging(const Problem& problem) const;
-  DeviceInput stage_input(const Problem& problem, const Operands& operands,
-                          bool is_overlapped) const;
+  /// The bytes of x as the plan needs it rewritten, or zero if it reads x as it is.
+  std::int64_t staged_bytes(const Problem& problem, const Task& task, const Plan& plan) const;
+  DeviceInput stage_input(const Problem& problem, const Task& task, const Plan& plan,
+                          const Operands& operands, bool is_overlapped) const;
   DeviceWeights device_weights() const;
 
   Backend* backend_;

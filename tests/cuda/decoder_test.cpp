@@ -10,6 +10,8 @@
 #include <subtile/subtile.hpp>
 
 #include "cuda/exact_decoder.hpp"
+#include "cuda/narrow_decoder.hpp"
+#include "cuda/narrow_layout.hpp"
 #include "cuda/packing.hpp"
 #include "cuda/rounded_decoder.hpp"
 #include "cuda/row_range.hpp"
@@ -189,6 +191,34 @@ TEST(CudaDecoders, GiveEachLaneItsFragment) {
     }(std::make_integer_sequence<int, kDecoders.size()>());
   }
   EXPECT_EQ(used.size(), kDecoders.size());
+}
+
+template <int Kind>
+int count_wrong_narrow(const Format& format) {
+  const Packed packed(format);
+  EXPECT_EQ(find_narrow_kind(packed.geometry().layout, kNarrowKinds[Kind].is_fp8), Kind);
+  int wrong = 0;
+  packed.for_each_lane([&](const StripPlace& place, int row, int first) {
+    const NarrowStrip<Kind> strip(packed.geometry().layout, place, {1, 1});
+    for (int index = 0; index < kStepsInStrip * kLaneCodesInStep; ++index) {
+      const auto& fragment = strip.fragments[index / 16];
+      const Position at = fragment.position(place.lane, index % 16);
+      const int half = at.row / 8;
+      const int column =
+          first + index / 16 * 32 + at.column / 16 * 16 + NarrowBlock::column_at(at.column % 16);
+      const double value = static_cast<float>(fragment.elements()[index % 16]);
+      wrong += value * strip.scale[half] * packed.factor(row + half) !=
+               packed.expected(row + half, column);
+    }
+  });
+  return wrong;
+}
+
+TEST(CudaDecoders, GiveEachLaneItsNarrowFragment) {
+  EXPECT_EQ(count_wrong_narrow<0>("int4g128"), 0);
+  EXPECT_EQ(count_wrong_narrow<1>("int4g128"), 0);
+  EXPECT_EQ(count_wrong_narrow<2>("int8"), 0);
+  EXPECT_EQ(count_wrong_narrow<3>("fp8g128x128"), 0);
 }
 
 TEST(CudaLayout, IsWithinFivePercentOfTheFile) {

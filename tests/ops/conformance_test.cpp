@@ -110,6 +110,7 @@ TEST_P(Conformance, EveryEncodingIsExactOnSmallIntegers) {
       multiply_losslessly(1, kK, "f16");
       multiply_losslessly(35, kK, "f32");
     }
+    judge_.multiply({lossless_fp8_input(35, kK).as("bf16"), kFp8, Demand::kF32Bound, true});
   }
 }
 
@@ -185,6 +186,8 @@ TEST_P(Conformance, NarrowResultsOfAnyShapeStayInsideY) {
     judge_.load(synthesize(common_corner(), n, 256, Fill::kOrdinary).tensor());
     for (const std::int64_t m : {1, 9, 131}) {
       for (const char* format : {"f16", "bf16"}) judge_.multiply({bell_input(m, 256).as(format)});
+      judge_.multiply({bell_input(m, 256).as("f16"), kInt8});
+      judge_.multiply({bell_input(m, 256).as("bf16"), kFp8});
     }
   }
 }
@@ -209,6 +212,8 @@ TEST_P(Conformance, MoreTilesThanTheDeviceRunsAtOnce) {
     multiply_exactly(3, shape[1], "bf16");
     multiply_exactly(33 * scale, shape[1], "f16");
     multiply_losslessly(17, shape[1], "f32");
+    if (is_accelerator())
+      judge_.multiply({bell_input(264, shape[1]).times(0.25F).as("f16"), kInt8});
   }
 }
 

@@ -130,6 +130,7 @@ const std::vector<Corner>& corners() {
       gathered(integers(4, 0, 128, kF16, kZeroPoints)),
       essential(gathered(with_factors(integers(3, 0, 48, kF32, kZeroPoints)))),
       gathered(floats(Values::kE4M3, 8, 16, kF16)),
+      gathered(integers(4, 8, 128, kF16)),
   };
   return kCorners;
 }

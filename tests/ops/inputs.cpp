@@ -59,6 +59,13 @@ Input lossless_int8_input(std::int64_t m, std::int64_t k) {
   });
 }
 
+Input lossless_fp8_input(std::int64_t m, std::int64_t k) {
+  return generate(m, k, [](Dice& dice, std::int64_t row, std::int64_t column) {
+    const float sign = dice.sign();
+    return sign * ((column % 32 == 0 ? 448 : 64 * dice.between(1, 2)) << (row + column / 128) % 3);
+  });
+}
+
 std::vector<float> values_of(const Tensor& tensor) {
   const Tensor dense = dequantize(to(tensor, Device()), "f32");
   const auto* first = static_cast<const float*>(dense.data());

@@ -31,6 +31,10 @@ Input whole_input(std::int64_t m, std::int64_t k);
 /// ±127, doubled in odd rows. Quantising to int8 loses nothing, whatever the blocks are.
 Input lossless_int8_input(std::int64_t m, std::int64_t k);
 
+/// ±64 and ±128 beside a 448 in every 32, times a power of two for each row and each 128 columns.
+/// Quantising to E4M3 loses nothing, and the sums of a block need few bits.
+Input lossless_fp8_input(std::int64_t m, std::int64_t k);
+
 /// The values of a tensor of any format, on any device.
 std::vector<float> values_of(const Tensor& tensor);
 

@@ -36,13 +36,18 @@ __device__ inline RowScaling load_row_scaling(const DeviceWeights& weights, int 
   return {gains.before, scaling.factor * gains.after};
 }
 
-/// The `index`-th eight tokens of a strip's sums, times its rows' factors.
-template <int Columns>
-__device__ inline Sums finished(const Accumulator<float, Columns>& sums, int index,
-                                const RowPair& factor) {
+template <int Tokens>
+__device__ inline void scale_rows(Accumulator<float, Tokens>& sums, const RowPair& factor) {
+#pragma unroll
+  for (int i = 0; i < Tokens / 2; ++i) sums[i] *= factor[i / 2 % 2];
+}
+
+/// The `index`-th eight tokens of a strip's sums.
+template <int Tokens>
+__device__ inline Sums sums_at(const Accumulator<float, Tokens>& sums, int index) {
   Sums result;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) result[i] = sums[4 * index + i] * factor[i / 2];
+  for (int i = 0; i < 4; ++i) result[i] = sums[4 * index + i];
   return result;
 }
 
@@ -76,17 +81,17 @@ __device__ inline void store_sums(const Arguments& arguments, int token, int row
   }
 }
 
-/// The way out when one warp has a strip's whole sums, and y is paired and of x's type.
+/// The way out when one warp has a strip's whole sums, and y is paired and of 16 bits.
 template <class T, int Tokens>
 __device__ inline void store_strip(const Arguments& arguments, int first_token, int row, int lane,
-                                   const Accumulator<float, Tokens>& sums, const RowPair& factor) {
+                                   const Accumulator<float, Tokens>& sums) {
   const int rows = arguments.weights.geometry.rows;
   const int token = first_token + lane % 4 * 2;
   const int tokens_left = row < rows ? arguments.tokens - token : 0;
   T* target = static_cast<T*>(arguments.y.data) + std::int64_t{token} * rows + row;
 #pragma unroll
   for (int index = 0; index < Tokens / 8; ++index) {
-    const Sums results = finished(sums, index, factor);
+    const Sums results = sums_at(sums, index);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (8 * index + i < tokens_left) {

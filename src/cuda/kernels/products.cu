@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "cuda/kernels/team_product.cuh"
 #include "cuda/kernels/warp_mainloop.cuh"
-#include "cuda/kernels/warpgroup_mainloop.cuh"
 
 namespace subtile::cuda {
 namespace {
@@ -13,10 +13,11 @@ namespace {
 template <int Decoder, class T, int Index>
 const void* find_kernel() {
   constexpr Config kConfig = kConfigs[Index];
-  if constexpr (kConfig.registers(kDecoders[Decoder].is_fixed) == 0) {
+  if constexpr (kConfig.registers(kDecoders[Decoder].is_fixed) == 0 ||
+                kConfig.mainloop == Mainloop::kNarrow) {
     return nullptr;
   } else if constexpr (kConfig.mainloop == Mainloop::kWarpgroup) {
-    return reinterpret_cast<const void*>(warpgroup_product<Decoder, T, Index>);
+    return reinterpret_cast<const void*>(warpgroup_product<TeamProduct<Decoder, T, Index>>);
   } else if constexpr (kConfig.mainloop == Mainloop::kSplit) {
     return reinterpret_cast<const void*>(warp_product<Decoder, bfloat16_t, Index>);
   } else {

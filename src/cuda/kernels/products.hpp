@@ -13,4 +13,7 @@ using ProductKernels = std::array<std::array<const void*, 2>, kConfigs.size()>;
 template <int Decoder>
 const ProductKernels& product_kernels();
 
+/// The kernel of `Mainloop::kNarrow` for one of `kNarrowKinds`.
+const void* narrow_kernel(int kind);
+
 }  // namespace subtile::cuda

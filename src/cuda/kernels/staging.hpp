@@ -25,4 +25,7 @@ struct Staging {
 
 void launch_staging(Staging staging, bool is_overlapped, Stream stream);
 
+/// The same, but into `NarrowBlock`s of int8 or E4M3.
+void launch_narrowing(Staging staging, bool is_fp8, bool is_overlapped, Stream stream);
+
 }  // namespace subtile::cuda

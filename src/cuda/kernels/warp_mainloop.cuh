@@ -110,7 +110,9 @@ struct WarpKernel {
     reduction.run(arguments, first_token, patch.row * schedule.row_warps * Tile::kH, row_warp,
                   k_warp, lane, [&](int index) {
                     const int strip = index / (kTokens / 8);
-                    return finished(sums[strip][index % (kTokens / 8)], 0, scaling[strip].factor);
+                    Sums result = sums[strip][index % (kTokens / 8)];
+                    scale_rows(result, scaling[strip].factor);
+                    return result;
                   });
   }
 };

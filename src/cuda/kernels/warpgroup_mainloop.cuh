@@ -2,12 +2,13 @@
 
 // The mainloop for many tokens on Hopper.
 //
-// One thread keeps a ring of stages full through the copy engine. Teams of four warps decode their
-// strips into registers and multiply them by the stage's x with `wgmma`; while one team decodes,
-// another's products run. A block that stores directly takes patch after patch, and the ring
-// fills for the next while it stores the last. A stage is
+// One thread keeps a ring of stages full through the copy engine, and teams of four warps multiply
+// them with `wgmma`. A block that stores directly takes patch after patch, and the ring fills for
+// the next while it stores the last. A stage is
 //
-//     x, columns 0 to 63 | x, columns 64 to 127 | a window for each row of tiles
+//     x | a window for each row of tiles
+//
+// The `Product` says how x is fetched and multiplied: see `team_product.cuh`.
 
 #include <subtile/core.hpp>
 #include <subtile/tile.cuh>
@@ -15,18 +16,36 @@
 #include "cuda/arguments.hpp"
 #include "cuda/configs.hpp"
 #include "cuda/kernels/epilogue.cuh"
-#include "cuda/rounded_decoder.hpp"
+#include "cuda/strip.hpp"
 
 namespace subtile::cuda {
 
-template <int Decoder, class T, int ConfigIndex>
+/// What one warp of a team reads from.
+template <int XBytes>
+struct TeamWarp {
+  const Ring& ring;
+  const Layout& layout;
+  const std::byte* stages;
+  int stage_bytes;
+  TileRange range;
+  int index;
+  int lane;
+
+  __device__ const std::byte* stage(RingCursor at) const { return stages + at.stage * stage_bytes; }
+
+  __device__ StripPlace place(RingCursor at, int tile) const {
+    const std::byte* const start =
+        stage(at) + XBytes + index / kStripsInTile * layout.window_bytes();
+    return {layout.window(start, tile), index % kStripsInTile, lane};
+  }
+};
+
+template <class Product>
 class WarpgroupKernel {
-  using Traits = DecoderTraits<Decoder>;
-  using Strip = RoundedDecoder<Decoder, T>;
-  static constexpr int kTokens = kConfigs[ConfigIndex].tokens;
+  static constexpr int kTokens = Product::kTokens;
   static constexpr int kWarps = kTeams * kTeamWarps;
-  static constexpr bool kMovesRegisters = kConfigs[ConfigIndex].moves_registers();
-  static constexpr int kRegisters = kConfigs[ConfigIndex].registers(Traits::kIsFixed);
+  static constexpr bool kMovesRegisters = kConfigs[Product::kConfig].moves_registers();
+  static constexpr int kRegisters = kConfigs[Product::kConfig].registers(Product::kIsFixed);
   static constexpr int kFetchRegisters = 40;
   static constexpr int kTeamRegisters =
       (kRegisters * (kTeams + 1) - kFetchRegisters) / kTeams / 8 * 8;
@@ -34,20 +53,17 @@ class WarpgroupKernel {
   using WarpTile = Shape<1, Step::kH, kTokens, Tile::kC>;
   using BlockTile = typename ShapeMul<WarpTile, Shape<1, kWarps, 1, 1>>::Shape;
   static constexpr int kTileRows = ShapeDivExact<BlockTile, Tile>::Shape::kH;
-  using Descriptor = TileDescriptor<T, kTokens>;
-  static constexpr int kXBytes = kTokens * kTokenTileBytes;
-  /// Steps that are decoded while the ones before them multiply.
-  static constexpr int kBatch = 2;
+  static constexpr int kXBytes = Product::kXBytes;
 
  public:
-  static constexpr int kThreads = kConfigs[ConfigIndex].most_threads(Traits::kIsFixed);
+  static constexpr int kThreads = kConfigs[Product::kConfig].most_threads(Product::kIsFixed);
   static constexpr int kBlocks = kRegistersInMultiprocessor / kRegisters / kThreads;
 
   __device__ WarpgroupKernel(const Arguments& arguments, std::byte* stages, StageBarriers* barriers,
                              Barrier& arrived)
       : arguments_(arguments),
         schedule_(arguments.schedule),
-        layout_(Traits::specialize(arguments.weights.geometry.layout)),
+        layout_(Product::specialize(arguments.weights.geometry.layout)),
         stages_(stages),
         ring_(barriers, schedule_.stages),
         reduction_(schedule_, stages, arrived, blockIdx.y),
@@ -60,7 +76,7 @@ class WarpgroupKernel {
     const int warp = __shfl_sync(~0U, threadIdx.x / kWarpSize, 0);
     if (warp == 0) ring_.init(ThisWarp(), 1, kWarps);
     if (threadIdx.x == kWarpSize) reduction_.init();
-    if (threadIdx.x == kWarps * kWarpSize) prefetch(x);
+    if (threadIdx.x == kWarps * kWarpSize) Product::prefetch_x(x);
     __syncthreads();
     if (warp >= kWarps) {
       if constexpr (kMovesRegisters) ptx::setmaxnreg_dec<kFetchRegisters>();
@@ -110,39 +126,9 @@ class WarpgroupKernel {
           ring_.acquire(cursor);
           fetch_weights(cursor, patch, tile);
         }
-#pragma unroll
-        for (int panel = 0; panel < kXBytes / Descriptor::kPanelBytes; ++panel) {
-          const int column = tile * Tile::kC + panel * Descriptor::kRowBytes / sizeof(T);
-          load_tile(stage(cursor) + panel * Descriptor::kPanelBytes, x,
-                    {patch.token * kTokens, column}, ring_.announced(cursor));
-        }
+        Product::fetch_x(arguments_, x, stage(cursor), patch.token, tile, ring_.announced(cursor));
       }
     }
-  }
-
-  __device__ void multiply_stage(Accumulator<float, kTokens>& sums, const std::byte* start,
-                                 int tile, const RowPair& gain, int warp, int lane) const {
-    const Window window =
-        layout_.window(start + kXBytes + warp / kStripsInTile * layout_.window_bytes(), tile);
-    Strip strip(layout_, {window, warp % kStripsInTile, lane}, gain);
-    const Descriptor x(start);
-
-    FragmentA<T> weights[2][kBatch];
-#pragma unroll
-    for (int batch = 0; batch < kStepsInStrip / kBatch; ++batch) {
-      auto& decoded = weights[batch % 2];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        decoded[i] = strip.decode(batch * kBatch + i, arguments_.table);
-      pin_registers(decoded);
-      ptx::wgmma_fence();
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) wgmma(sums, decoded[i], x.step(batch * kBatch + i));
-      ptx::wgmma_commit_group();
-      ptx::wgmma_wait_group<1>();  // Frees the other half of `weights`.
-    }
-    // A product left in flight across the loop's back edge makes ptxas serialise all of them.
-    ptx::wgmma_wait_group<0>();
   }
 
   __device__ void multiply(int warp, int lane) const {
@@ -150,24 +136,15 @@ class WarpgroupKernel {
     for (int index = blockIdx.x; index < patches_; index += gridDim.x) {
       const Patch patch = find_patch(schedule_, index);
       const int row = patch.row * BlockTile::kH + warp * WarpTile::kH + first_row_of_lane(lane);
-      const RowScaling scaling = load_row_scaling<Strip>(arguments_.weights, row);
-
       Accumulator<float, kTokens> sums = {};
-      int tile = range_.first;
-#pragma unroll 1
-      do {  // The planner leaves no block without a tile.
-        ring_.wait(cursor);
-        multiply_stage(sums, stage(cursor), tile, scaling.gain, warp, lane);
-        if (lane == 0) ring_.release(cursor);
-        ring_.advance(cursor);
-      } while (++tile < range_.end);
-      pin_registers(sums);
-
+      Product::multiply(sums, arguments_, row,
+                        {ring_, layout_, stages_, schedule_.stage_bytes, range_, warp, lane},
+                        cursor);
       if (!schedule_.stores_directly) {
         return reduction_.run(arguments_, patch.token * kTokens, patch.row * BlockTile::kH, warp, 0,
-                              lane, [&](int i) { return finished(sums, i, scaling.factor); });
+                              lane, [&](int i) { return sums_at(sums, i); });
       }
-      store_strip<T>(arguments_, patch.token * kTokens, row, lane, sums, scaling.factor);
+      Product::store(arguments_, patch.token * kTokens, row, lane, sums);
     }
   }
 
@@ -181,16 +158,16 @@ class WarpgroupKernel {
   const int patches_;
 };
 
-template <int Decoder, class T, int Config>
-__global__ void __launch_bounds__((WarpgroupKernel<Decoder, T, Config>::kThreads),
-                                  (WarpgroupKernel<Decoder, T, Config>::kBlocks))
+template <class Product>
+__global__ void __launch_bounds__((WarpgroupKernel<Product>::kThreads),
+                                  (WarpgroupKernel<Product>::kBlocks))
     warpgroup_product([[maybe_unused]] const __grid_constant__ Arguments arguments,
                       [[maybe_unused]] const __grid_constant__ TensorMap<2> x) {
   if constexpr (ptx::kHasSm90a) {
     extern __shared__ __align__(tile_alignment(TileSwizzle::k128)) std::byte warpgroup_memory[];
     __shared__ StageBarriers barriers[kMostWarpgroupStages];
     __shared__ Barrier arrived;
-    WarpgroupKernel<Decoder, T, Config>(arguments, warpgroup_memory, barriers, arrived).run(x);
+    WarpgroupKernel<Product>(arguments, warpgroup_memory, barriers, arrived).run(x);
   }
 }
 

@@ -1,0 +1,85 @@
+#pragma once
+
+// One team's products of 16-bit activations, by `wgmma`. While one team decodes its strips into
+// registers, the other's products run. A stage's x is
+//
+//     columns 0 to 63 | columns 64 to 127
+
+#include <subtile/core.hpp>
+#include <subtile/tile.cuh>
+
+#include "cuda/kernels/warpgroup_mainloop.cuh"
+#include "cuda/rounded_decoder.hpp"
+
+namespace subtile::cuda {
+
+template <int Decoder, class T, int Config>
+struct TeamProduct {
+  using Strip = RoundedDecoder<Decoder, T>;
+  static constexpr int kConfig = Config;
+  static constexpr int kTokens = kConfigs[Config].tokens;
+  static constexpr int kXBytes = kTokens * kTokenTileBytes;
+  static constexpr bool kIsFixed = DecoderTraits<Decoder>::kIsFixed;
+  /// Steps that are decoded while the ones before them multiply.
+  static constexpr int kBatch = 2;
+  using Descriptor = TileDescriptor<T, kTokens>;
+
+  __device__ static Layout specialize(const Layout& layout) {
+    return DecoderTraits<Decoder>::specialize(layout);
+  }
+
+  __device__ static void prefetch_x(const TensorMap<2>& x) { prefetch(x); }
+
+  __device__ static void fetch_x(const Arguments&, const TensorMap<2>& x, std::byte* stage,
+                                 int token_patch, int tile, AnnouncedBytes announced) {
+#pragma unroll
+    for (int panel = 0; panel < kXBytes / Descriptor::kPanelBytes; ++panel) {
+      const int column = tile * Tile::kC + panel * Descriptor::kRowBytes / sizeof(T);
+      load_tile(stage + panel * Descriptor::kPanelBytes, x, {token_patch * kTokens, column},
+                announced);
+    }
+  }
+
+  __device__ static void multiply(Accumulator<float, kTokens>& sums, const Arguments& arguments,
+                                  int row, const TeamWarp<kXBytes>& warp, RingCursor& cursor) {
+    const RowScaling scaling = load_row_scaling<Strip>(arguments.weights, row);
+    int tile = warp.range.first;
+#pragma unroll 1
+    do {  // The planner leaves no block without a tile.
+      warp.ring.wait(cursor);
+      Strip strip(warp.layout, warp.place(cursor, tile), scaling.gain);
+      multiply_stage(sums, strip, arguments.table, Descriptor(warp.stage(cursor)));
+      if (warp.lane == 0) warp.ring.release(cursor);
+      warp.ring.advance(cursor);
+    } while (++tile < warp.range.end);
+    pin_registers(sums);
+    scale_rows(sums, scaling.factor);
+  }
+
+  __device__ static void store(const Arguments& arguments, int first_token, int row, int lane,
+                               const Accumulator<float, kTokens>& sums) {
+    store_strip<T>(arguments, first_token, row, lane, sums);
+  }
+
+ private:
+  __device__ static void multiply_stage(Accumulator<float, kTokens>& sums, Strip& strip,
+                                        const CodeTable& table, Descriptor x) {
+    FragmentA<T> weights[2][kBatch];
+#pragma unroll
+    for (int batch = 0; batch < kStepsInStrip / kBatch; ++batch) {
+      auto& decoded = weights[batch % 2];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) decoded[i] = strip.decode(batch * kBatch + i, table);
+      pin_registers(decoded);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) wgmma(sums, decoded[i], x.step(batch * kBatch + i));
+      ptx::wgmma_commit_group();
+      ptx::wgmma_wait_group<1>();  // Frees the other half of `weights`.
+    }
+    // A product left in flight across the loop's back edge makes ptxas serialise all of them.
+    ptx::wgmma_wait_group<0>();
+  }
+};
+
+}  // namespace subtile::cuda
