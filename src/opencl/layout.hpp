@@ -27,7 +27,7 @@ inline constexpr int kChunk = 32;
 /// A chunk's columns are dealt in turn to this many runs of its bit stream. A GPU's compiler puts
 /// each load just before its first use, so columns in order would keep one word in flight at a
 /// time, which is too few to cover the latency of memory.
-inline constexpr int kStrands = 2;
+inline constexpr int kStrands = 4;
 
 /// A kernel argument, declared again in `kernels/decode.cl`.
 struct Geometry {

@@ -10,17 +10,33 @@ namespace {
 constexpr int kFloatBytes = sizeof(float);
 constexpr int kTableBytes = sizeof(Encoding::table);
 
+/// The work-group for streaming on a GPU that sets no limit. It never depends on M, so neither does
+/// the order of a sum.
+std::int64_t wanted_items(const Layout& layout, const Properties& device, int items_across) {
+  constexpr std::int64_t kStep = 64;
+  constexpr std::int64_t kUsual = 256;
+  // A few groups that wait for a second wave run on a nearly idle device, which costs an H100 a
+  // fifth of its speed. OpenCL does not tell how many items a unit holds at once; these are 64 Ki
+  // registers over the 72 that narrow codes need, or the 80 or so of wider ones.
+  const std::int64_t resident_items = layout.encoding.bits <= 4 ? 896 : 768;
+  const std::int64_t groups_a_unit = divide_up(layout.panels, device.compute_units);
+  const std::int64_t one_wave = resident_items / groups_a_unit / kStep * kStep;
+  const std::int64_t busy = round_up(items_across * layout.columns() / kChunk, kStep);
+  return std::min({one_wave > kStep ? one_wave : kUsual, busy, kUsual});
+}
+
 WorkShape streaming_shape(const Variant& variant, const Layout& layout, const Properties& device) {
   const int item_bytes = variant.tokens * variant.lanes * kFloatBytes;
-  int items = layout.panel_rows / variant.lanes;
-  // Slices of k double up to a full group. They never depend on M, so neither does a sum's order.
-  // PoCL compiles for each size of group, so a CPU that is forced to a GPU's shape keeps to one.
-  const std::int64_t busy_items = std::max<std::int64_t>(items * layout.geometry.chunks, 64);
-  const std::int64_t wanted = device.is_cpu ? 64 : std::min<std::int64_t>(busy_items, 256);
-  while (!variant.is_for_cpu && items < wanted && 2 * items <= device.most_items &&
-         2 * items * item_bytes + kTableBytes <= device.local_bytes) {
-    items *= 2;
+  const int items_across = layout.panel_rows / variant.lanes;
+  std::int64_t slices = 1;
+  if (!variant.is_for_cpu) {
+    // PoCL compiles for each size of group, so a CPU that is forced to a GPU's shape keeps to one.
+    const std::int64_t wanted = device.is_cpu ? 64 : wanted_items(layout, device, items_across);
+    const std::int64_t room =
+        std::min<std::int64_t>(device.most_items, (device.local_bytes - kTableBytes) / item_bytes);
+    slices = std::max<std::int64_t>(std::min(wanted, room) / items_across, 1);
   }
+  const int items = static_cast<int>(slices) * items_across;
   return {.items = items, .rows = layout.panel_rows, .local_bytes = items * item_bytes};
 }
 

@@ -35,8 +35,8 @@ TEST(Layout, CodesAreOneBitStreamARow) {
   const Layout layout = layout_of(16, 32, kCpu, encoding);
   LoweredRow row(encoding, 32);
   // These are dealt to places 10 and 21 of the stream, which both straddle two words.
-  static_assert(kStrands == 2);
-  row.codes[20] = row.codes[11] = 5;
+  static_assert(kStrands == 4);
+  row.codes[9] = row.codes[22] = 5;
   std::vector<std::uint32_t> panel(layout.bytes() / 4);
   pack_row(layout, row, 2, std::as_writable_bytes(std::span(panel)));
 
@@ -63,6 +63,18 @@ TEST(Plan, FewTokensStreamAndManyAreTiled) {
 }
 
 TEST(Plan, TooFewTilesForTheDeviceStream) { EXPECT_EQ(choice(64, 1024, kGpu), "gpu-streaming-8"); }
+
+TEST(Plan, StreamingGroupsShrinkToRunInOneWave) {
+  const auto items = [](std::int64_t n, std::int64_t k, std::int64_t m = 1) {
+    return plan_of({.m = m}, layout_of(n, k, kGpu), kGpu).shape.items;
+  };
+  EXPECT_EQ(items(4096, 4096), 256);
+  EXPECT_EQ(items(14336, 4096), 192);
+  EXPECT_EQ(items(28672, 4096), 128);
+  EXPECT_EQ(items(28672, 4096, 4), 128);
+  EXPECT_EQ(items(128256, 4096), 256);  // No useful group is small enough.
+  EXPECT_EQ(items(4096, 32), 64);
+}
 
 TEST(Plan, EachKindOfDeviceCanBeForcedToTheOthersMainloops) {
   EXPECT_THAT(plan_names({}, layout_of(64, 256, kCpu), kCpu),

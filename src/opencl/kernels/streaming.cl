@@ -43,7 +43,10 @@ kernel void streaming(global const uchar* restrict weights, Geometry geometry,
   const uint token_blocks = (m + TOKENS - 1) / TOKENS;
   const ulong first_token = (ulong)((uint)get_group_id(0) % token_blocks) * TOKENS;
   const ulong first_row = (ulong)((uint)get_group_id(0) / token_blocks) * PANEL;
-  const Rows rows = rows_at(weights, geometry, first_row + item % ITEMS_ACROSS * LANES, table);
+  // The lane is set apart, so that the compiler sees one panel address for the whole group and can
+  // keep it out of the items' registers.
+  Rows rows = rows_at(weights, geometry, first_row, table);
+  rows.lane = item % ITEMS_ACROSS * LANES;
 
   global const uchar* x_rows[TOKENS];
   Floats sum[TOKENS][CHAINS];
