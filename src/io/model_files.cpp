@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <set>
-#include <unordered_map>
+#include <unordered_set>
 
 #include "base/fail.hpp"
+#include "io/layers/layer.hpp"
 #include "io/limits.hpp"
 #include "io/text.hpp"
 
@@ -87,27 +88,33 @@ ShardIndex::ShardIndex(Region text)
 }
 
 std::vector<StoredArray> ShardIndex::join(std::vector<std::vector<StoredArray>> shards) const {
-  struct Copies {
-    std::vector<std::size_t> files;
-    std::optional<std::size_t> chosen;
-  };
-  std::unordered_map<std::string, Copies> copies;
-  for (std::size_t file = 0; file < shards.size(); ++file) {
-    for (const StoredArray& array : shards[file]) copies[array.name].files.push_back(file);
-  }
+  // A pool for each shard stays in the cache, where one for the model would not.
+  std::vector<ArrayPool> pools(shards.begin(), shards.end());
   weight_map_.for_each_member([&](const std::string& tensor, Json name) {
     const std::size_t file = std::ranges::lower_bound(files_, name.string()) - files_.begin();
-    Copies& found = copies[tensor];
-    if (!std::ranges::binary_search(found.files, file)) {
+    if (pools[file].take(tensor) == nullptr) {
       fail("it puts tensor {} in {}, which lacks it", quote(tensor), quote(files_[file]));
     }
-    found.chosen = file;
   });
 
-  std::vector<StoredArray> arrays;
+  // An array that the index passes over is kept, unless it is a copy of one that the index names.
+  std::unordered_set<std::string> unlisted;
+  std::size_t count = 0;
   for (std::size_t file = 0; file < shards.size(); ++file) {
-    for (StoredArray& array : shards[file]) {
-      if (copies[array.name].chosen.value_or(file) == file) arrays.push_back(std::move(array));
+    for (std::size_t position = 0; position < shards[file].size(); ++position, ++count) {
+      if (!pools[file].is_taken(position)) unlisted.insert(shards[file][position].name);
+    }
+  }
+  if (!unlisted.empty()) {
+    weight_map_.for_each_member([&](const std::string& tensor, Json) { unlisted.erase(tensor); });
+  }
+
+  std::vector<StoredArray> arrays;
+  arrays.reserve(count);
+  for (std::size_t file = 0; file < shards.size(); ++file) {
+    for (std::size_t position = 0; StoredArray& array : shards[file]) {
+      if (pools[file].is_taken(position++) || unlisted.contains(array.name))
+        arrays.push_back(std::move(array));
     }
   }
   return arrays;

@@ -171,10 +171,14 @@ def test_the_index_picks_among_copies_and_is_held_to_its_word(subtile, decode, f
     index = tmp_path / "model.safetensors.index.json"
     index.write_text(json.dumps({"weight_map": {"v": "a.safetensors", "w": "b.safetensors"}}))
     assert_equal(decode(tmp_path), {"w": normal(2), "v": normal(3)})
+    file_of(
+        "b.safetensors", raw.safetensors_bytes({"w": normal(2), "v": normal(5), "t": normal(6)})
+    )
+    assert_equal(decode(tmp_path), {"w": normal(2), "v": normal(3), "t": normal(6)})
     other = file_of("other.safetensors", raw.safetensors_bytes({"u": normal(4)}))
     assert list(decode(other)) == ["u"]
-    index.write_text(json.dumps({"weight_map": {"v": "b.safetensors", "w": "a.safetensors"}}))
-    assert "'v' in 'b.safetensors', which lacks it" in subtile.error("inspect", tmp_path)
+    index.write_text(json.dumps({"weight_map": {"t": "a.safetensors", "w": "b.safetensors"}}))
+    assert "'t' in 'a.safetensors', which lacks it" in subtile.error("inspect", tmp_path)
 
 
 @pytest.mark.parametrize(
