@@ -130,7 +130,8 @@ TEST(Quantize, HoldsItsWholeRangeAndFadesToZeroBelowIt) {
     EXPECT_LT(error_in(format, with_largest(largest)), 1.2 * expected_error(format));
     EXPECT_THAT(error_of([&] { quantize(with_largest(1.01F * largest), format); }),
                 HasSubstr("holds values from"));
-    for (float size = 1e-2F; size > 1e-44F; size /= 100) {
+    for (int exponent = -2; exponent >= -44; exponent -= 2) {
+      const auto size = static_cast<float>(std::pow(10.0, exponent));
       EXPECT_LE(error_in(format, with_largest(size)), 1) << size;
     }
   }

@@ -81,7 +81,7 @@ Superblock<Group> fit_superblock(const float* values, const Levels& levels, Sear
   for (int i = 0; i < block.kGroups; ++i) {
     const std::span group(values + i * Group, Group);
     const float ideal = unit == 0 ? 0 : ideals[i] / unit;
-    const int nearest = static_cast<int>(std::abs(ideal) + 0.5F);
+    const int nearest = static_cast<int>(std::floor(std::abs(ideal) + 0.5F));
     int best = 0;
     double least_error = kNoError;
     for (int size = nearest - range.smaller; size <= nearest + range.larger; ++size) {

@@ -188,7 +188,10 @@ struct Q6_K {
   std::int8_t group_scales[16];
   half_t scale;
 
-  float value(int i) const { return scale * group_scales[i / 16] * (low[i] + 16 * high[i] - 32); }
+  float value(int i) const {
+    const int group = i / 16;
+    return scale * group_scales[group] * (low[i] + 16 * high[i] - 32);
+  }
 
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
     unpack(low, high, target.codes);
