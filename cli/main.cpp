@@ -97,8 +97,7 @@ void add_matmul_options(CLI::App& command, MatmulCommandOptions& options) {
 void add_convert_options(CLI::App& command, ConvertCommandOptions& options) {
   command.add_option("MODEL", options.model, kModelHelp)->type_name("")->required();
   command
-      .add_option("OUT", options.output,
-                  "A .gguf, .safetensors or .npy file, or a compressed-tensors folder")
+      .add_option("OUT", options.output, "A .gguf, .safetensors or .npy file, or a model folder")
       ->type_name("")
       ->required();
   command.add_option("--format", options.format, "Such as f32 or q8_0; the default changes none")

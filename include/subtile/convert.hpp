@@ -39,8 +39,8 @@ struct ConvertOptions {
 };
 
 /// Writes a model, a tensor at a time, to a `.gguf`, `.safetensors` or `.npy` file, or, for a path
-/// with none of those extensions, to a compressed-tensors folder. The output appears whole or not
-/// at all, and may replace the model's own file.
+/// with none of those extensions, to a folder: bitsandbytes' for NF4, and otherwise
+/// compressed-tensors'. The output appears whole or not at all, and may replace the model's file.
 SUBTILE_API std::vector<ConvertedTensor> convert(const Model& model, const std::string& path,
                                                  const ConvertOptions& options = {});
 

@@ -1,5 +1,5 @@
 set(sources
-  compressed_tensors_plan.cpp
+  folder_plan.cpp
   folder_writer.cpp
   gguf_reader.cpp
   gguf_writer.cpp

@@ -8,7 +8,6 @@
 #include <list>
 
 #include "base/fail.hpp"
-#include "io/compressed_tensors_plan.hpp"
 #include "io/layers/config.hpp"
 #include "io/model_files.hpp"
 #include "io/text.hpp"
@@ -70,18 +69,22 @@ std::string config_members(Json config, std::string_view separator) {
   return text;
 }
 
-std::string config_text(const Output& output) {
+std::string config_text(const Output& output, const FolderPlan& plan) {
   constexpr std::string_view kSeparator = ",\n  ";
   std::string members = config_members(output.origin.config, kSeparator);
   // Rotations that the model applies while it runs belong to its weights in any format.
   const Json transforms = quantization_section(output.origin.config)["transform_config"];
   const bool has_transforms = transforms["config_groups"].is_object();
-  if (std::optional<JsonObject> quantization = compressed_tensors_config(output.tensors)) {
-    if (has_transforms) quantization->add("transform_config", transforms.text());
+  std::optional<JsonObject> quantization = plan.config(output.tensors);
+  if (has_transforms) {
+    if (!quantization || &plan != &kCompressedTensorsPlan) {
+      fail("the model has a transform_config, which only compressed-tensors' layers can keep");
+    }
+    quantization->add("transform_config", transforms.text());
+  }
+  if (quantization) {
     members += fmt::format("{}\"quantization_config\": {}", members.empty() ? "" : kSeparator,
                            quantization->text());
-  } else if (has_transforms) {
-    fail("the model has a transform_config, which a folder without quantised layers cannot keep");
   }
   return "{\n  " + members + "\n}\n";
 }
@@ -116,28 +119,26 @@ struct Shard {
   std::int64_t bytes = 0;
 };
 
-std::vector<Shard> plan_shards(const std::vector<PlannedTensor>& tensors) {
+std::vector<Shard> plan_shards(const std::vector<PlannedTensor>& tensors, const FolderPlan& plan) {
   std::vector<Shard> shards(1);
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (shards.back().bytes >= kShardBytes || shards.back().arrays.size() == kShardTensors) {
       shards.push_back({.first_tensor = index});
     }
     for (const PlannedArray& array :
-         shards.back().arrays.emplace_back(compressed_tensors_arrays(tensors[index]))) {
+         shards.back().arrays.emplace_back(plan.arrays(tensors[index]))) {
       shards.back().bytes += part_bytes(array.shape, array.type).front();
     }
   }
   return shards;
 }
 
-void write_shard(OutputFile& file, const Shard& shard, const Output& output) {
+void write_shard(OutputFile& file, const Shard& shard, const Output& output,
+                 const FolderPlan& plan) {
   const auto parts_of = [&](std::size_t index) {
-    const Tensor tensor = output.source(shard.first_tensor + index);
-    std::vector<Region> parts = tensor.state().parts;
+    std::vector<Region> parts = output.source(shard.first_tensor + index).state().parts;
     if (parts.size() < shard.arrays[index].size()) {
-      std::string shape;
-      for (const std::int64_t extent : tensor.shape()) shape += bytes_of_number(extent);
-      parts.push_back(region_of(std::move(shape)));
+      parts.push_back(region_of(plan.description(output.tensors[shard.first_tensor + index])));
     }
     return parts;
   };
@@ -146,19 +147,19 @@ void write_shard(OutputFile& file, const Shard& shard, const Output& output) {
 
 }  // namespace
 
-void write_folder(const std::string& path, const Output& output) {
+void write_folder(const std::string& path, const Output& output, const FolderPlan& plan) {
   OutputFolder folder(path);
-  folder.add("config.json").write(0, config_text(output));
+  folder.add("config.json").write(0, config_text(output, plan));
   copy_companions(folder, output.origin);
 
-  const std::vector<Shard> shards = plan_shards(output.tensors);
+  const std::vector<Shard> shards = plan_shards(output.tensors, plan);
   JsonObject weight_map;
   std::int64_t bytes = 0;
   for (std::size_t number = 1; const Shard& shard : shards) {
     const std::string name = shards.size() == 1 ? "model.safetensors"
                                                 : fmt::format("model-{:05}-of-{:05}.safetensors",
                                                               number++, shards.size());
-    write_shard(folder.add(name), shard, output);
+    write_shard(folder.add(name), shard, output, plan);
     bytes += shard.bytes;
     for (const auto& arrays : shard.arrays) {
       for (const PlannedArray& array : arrays) weight_map.add_string(array.name, name);

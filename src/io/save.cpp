@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "base/fail.hpp"
-#include "io/compressed_tensors_plan.hpp"
+#include "formats/layouts.hpp"
 #include "io/folder_writer.hpp"
 #include "io/input_file.hpp"
 #include "io/layers/annotated.hpp"
@@ -15,6 +15,10 @@
 namespace subtile {
 namespace io {
 namespace {
+
+const FolderPlan& plan_of(Container folder) {
+  return folder == Container::kBitsAndBytes ? kBitsAndBytesPlan : kCompressedTensorsPlan;
+}
 
 void check_tensors(Container container, const std::vector<PlannedTensor>& tensors) {
   if (container == Container::kNpy && tensors.size() != 1) {
@@ -46,7 +50,7 @@ void write_one_safetensors(OutputFile& file, const Output& output) {
 
 }  // namespace
 
-Container container_of(const std::string& path) {
+Container container_of(const std::string& path, const std::optional<Format>& format) {
   if (path.empty() || path.find('\0') != std::string::npos) fail("{} is not a path", quote(path));
   const std::string name = lower_case(name_of(path));
   if (name.ends_with(".gguf")) return Container::kGguf;
@@ -58,24 +62,26 @@ Container container_of(const std::string& path) {
     fail("{}: the extension must be .gguf, .safetensors or .npy; for a folder, end the path with /",
          printable(path));
   }
-  return Container::kFolder;
+  return format && bitsandbytes_layout(format->codec()) != nullptr ? Container::kBitsAndBytes
+                                                                   : Container::kCompressedTensors;
 }
 
 std::string objection(Container container, const PlannedTensor& tensor) {
   switch (container) {
     case Container::kGguf: return gguf_objection(tensor.shape, tensor.format);
     case Container::kNpy: return npy_objection(tensor.format);
-    case Container::kFolder: return compressed_tensors_objection(tensor);
+    case Container::kCompressedTensors:
+    case Container::kBitsAndBytes: return plan_of(container).objection(tensor);
     case Container::kSafetensors: break;
   }
   return {};
 }
 
 void write_model(const std::string& path, const Output& output) {
-  const Container container = container_of(path);
+  const Container container = container_of(path, output.main_format);
   in_file(path, [&] {
     check_tensors(container, output.tensors);
-    if (container == Container::kFolder) return write_folder(path, output);
+    if (is_folder(container)) return write_folder(path, output, plan_of(container));
     if (is_folder(path)) fail("it is a folder, so no file can take its name");
     OutputFile file(folder_of(path));
     if (container == Container::kGguf) {
@@ -92,7 +98,7 @@ void write_model(const std::string& path, const Output& output) {
 }  // namespace io
 
 void save(const std::string& path, const std::vector<NamedTensor>& tensors) {
-  if (io::container_of(path) == io::Container::kFolder) {
+  if (io::is_folder(io::container_of(path))) {
     fail("{}: the extension must be .gguf, .safetensors or .npy", printable(path));
   }
   std::vector<io::PlannedTensor> planned;

@@ -10,10 +10,15 @@
 
 namespace subtile::io {
 
-enum class Container { kGguf, kSafetensors, kNpy, kFolder };
+enum class Container { kGguf, kSafetensors, kNpy, kCompressedTensors, kBitsAndBytes };
 
-/// By the extension. Throws for one that is not known.
-Container container_of(const std::string& path);
+constexpr bool is_folder(Container container) {
+  return container == Container::kCompressedTensors || container == Container::kBitsAndBytes;
+}
+
+/// By the extension, and for a folder by the format that was asked for. Throws for an extension
+/// that is not known.
+Container container_of(const std::string& path, const std::optional<Format>& format = {});
 
 /// Why the container cannot hold such a tensor. Empty if it can.
 std::string objection(Container container, const PlannedTensor& tensor);

@@ -79,7 +79,7 @@ void check_nothing_is_lost(const Model& model, const std::string& path, std::siz
 std::vector<ConvertedTensor> convert(const Model& model, const std::string& path,
                                      const ConvertOptions& options) {
   const std::vector<const TensorInfo*> chosen = chosen_tensors(model, options.tensors);
-  const ConversionRequest request(io::container_of(path), options.format,
+  const ConversionRequest request(io::container_of(path, options.format), options.format,
                                   !options.tensors.empty() || model.container() == "npy");
   check_nothing_is_lost(model, path, chosen.size());
   const std::vector<int>& order = options.permutation;

@@ -21,7 +21,7 @@ constexpr std::array<std::string_view, 16> kFloatsInGguf = {
     "token_types",    "attn_rel_b", "ssm_a",        "ssm_d",     "time_mix_first", "time_mix_w",
     "time_mix_decay", "_mix_lerp",  "altup",        "patch_embd"};
 
-// The same for modules that compressed-tensors' readers do not unpack: all but the linear layers.
+// The same for modules that a folder's readers do not unpack: all but the linear layers.
 constexpr std::array<std::string_view, 9> kFloatsInFolder = {
     "norm",         "embed", "wte.", "wpe.", "shared.weight", "lm_head", "relative_attention_bias",
     ".gate.weight", "router"};
@@ -46,7 +46,7 @@ std::string reason_to_keep(const ConversionRequest& request, const io::PlannedTe
     const bool is_strict = request.container == Container::kGguf && format.name() != "f32";
     if ((is_narrow || is_strict) && shape.size() < 2) return "it is not a matrix";
     const bool is_other_layer = is_strict ? has_any_part(name, kFloatsInGguf)
-                                          : is_narrow && request.container == Container::kFolder &&
+                                          : is_narrow && io::is_folder(request.container) &&
                                                 has_any_part(name, kFloatsInFolder);
     if (is_other_layer) return "it is not a linear layer";
   }
@@ -72,8 +72,8 @@ ConversionRequest::ConversionRequest(Container target, const std::optional<Forma
                                      bool named)
     : container(target), format(wanted), are_tensors_named(named) {
   if (!format) return;
-  if (container == Container::kFolder && format->name() == "mxfp4") format = kMxfp4Safetensors;
-  if (container == Container::kFolder && format->name() == "nvfp4") format = kNvfp4Compressed;
+  if (io::is_folder(container) && format->name() == "mxfp4") format = kMxfp4Safetensors;
+  if (io::is_folder(container) && format->name() == "nvfp4") format = kNvfp4Compressed;
   // An empty matrix is a whole number of any blocks, so only the format can be objected to.
   const std::string objection = io::objection(container, {"layer.weight", {0, 0}, *format});
   if (!objection.empty()) fail("{}; a .safetensors file holds every format", objection);
@@ -86,8 +86,9 @@ FormatChoice choose_format(const ConversionRequest& request, const std::string& 
     note = reason_to_keep(request, {name, tensor.shape(), *request.format}, tensor.format());
     if (note.empty()) return {*request.format};
   }
-  const bool is_folder = request.container == Container::kFolder;
-  const Format own = is_folder ? in_compressed_tensors(tensor) : tensor.format();
+  const Format own = request.container == Container::kCompressedTensors
+                         ? in_compressed_tensors(tensor)
+                         : tensor.format();
   const std::string objection = io::objection(request.container, {name, tensor.shape(), own});
   if (objection.empty()) return {own, note};
   return {"f32", note.empty() || note == objection ? objection : note + "; " + objection};

@@ -114,6 +114,29 @@ def test_a_folder_keeps_every_value(subtile, decode, tmp_path, kind):
         assert "int" in record["format"]
 
 
+@pytest.mark.parametrize("form", ["nf4", "nf4g128"])
+def test_nf4_gives_a_bitsandbytes_folder(subtile, decode, inspect, tmp_path, form):
+    head = layers.gptq()
+    source = head.write(tmp_path / "source")
+    arrays = head.named_arrays("lm_head") | {
+        "up.weight": normal(3, 256),
+        "odd.weight": normal(4, 96),
+    }
+    (source / "model.safetensors").write_bytes(raw.safetensors_bytes(arrays))
+    subtile.text("convert", source, tmp_path / "out", "--format", form)
+    subtile.text("convert", source, tmp_path / "out.safetensors", "--format", form)
+
+    # One folder cannot mix two packages' layers, so the head keeps its values as floats.
+    formats = {name: info["format"] for name, info in inspect(tmp_path / "out").items()}
+    assert formats == {"up.weight": form, "lm_head.weight": "f32", "odd.weight": "f32"}
+    values = decode(tmp_path / "out")
+    assert_array_equal(values["lm_head.weight"], head.values)
+    assert_array_equal(values["up.weight"], decode(tmp_path / "out.safetensors")["up.weight"])
+    config = json.loads((tmp_path / "out/config.json").read_text())["quantization_config"]
+    assert config["quant_method"] == "bitsandbytes"
+    assert config["llm_int8_skip_modules"] == ["lm_head", "odd"]
+
+
 def test_a_folder_gets_the_models_other_files(subtile, tmp_path):
     source = layers.gptq(symmetric=True).write(tmp_path / "source")
     (source / "quantize_config.json").write_text("{}")
@@ -147,6 +170,8 @@ def test_a_large_folder_is_written_in_shards(subtile, decode, file_of, tmp_path)
         (["out.npy"], "one tensor, not 5"),
         (["out.gguf", "--format", "int4g128"], "GGUF has no int4g128"),
         (["out", "--format", "q4_0"], "compressed-tensors has no q4_0"),
+        (["out", "--format", "nf4g48"], "blocks are powers of two"),
+        (["out", "--format", "fp4"], "not written with fp4"),
         (["out.gguf", "--format", "iq2_xs"], "read but not written"),
         (["out.gguf", "--tensor", "ffn_dwn"], "the nearest are 'blk.0.ffn_down.weight'"),
         (["missing/out.gguf"], "No such file"),

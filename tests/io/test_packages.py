@@ -150,10 +150,10 @@ def test_compressed_tensors_reads_gptq_and_awq_unchanged(subtile, tmp_path, kind
 
 
 @pytest.mark.parametrize(
-    "form", ["int4g32", "uint4g32", "int3g64", "int8", "fp8", "fp8g32x32", "nvfp4", "mxfp4"]
+    "form", ["int4g32", "uint4g32", "int3g64", "int8", "fp8", "fp8g32x32", "nvfp4", "mxfp4", "nf4"]
 )
 def test_transformers_runs_our_folder(subtile, decode, tmp_path, form):
-    pytest.importorskip("compressed_tensors")
+    pytest.importorskip("bitsandbytes" if form == "nf4" else "compressed_tensors")
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2, "vocab_size": 50}
@@ -186,6 +186,22 @@ def test_bitsandbytes_writes(decode, tmp_path, kind, nested, block):
     assert_allclose(
         decode(tmp_path)[WEIGHT], functional.dequantize_4bit(codes, state), rtol=2 * F32_ROUNDING
     )
+
+
+@pytest.mark.parametrize("block", [64, 256])
+def test_bitsandbytes_reads_our_nf4_which_errs_no_more(subtile, decode, tmp_path, block):
+    functional = pytest.importorskip("bitsandbytes.functional")
+    weight = linear(320, 256).weight.data
+    write_layer(tmp_path, {"weight": weight})
+    subtile.text("convert", tmp_path, tmp_path / "out", "--format", f"nf4g{block}")
+    arrays = safetensors_torch.load_file(tmp_path / "out/model.safetensors")
+    codes = arrays.pop(WEIGHT)
+    ours = functional.dequantize_4bit(codes, functional.QuantState.from_dict(arrays, "cpu"))
+    assert_allclose(decode(tmp_path / "out")[WEIGHT], ours, rtol=F32_ROUNDING)
+    theirs = functional.dequantize_4bit(
+        *functional.quantize_4bit(weight, blocksize=block, quant_type="nf4")
+    )
+    assert (ours - weight).norm() <= (theirs - weight).norm()
 
 
 def test_modelopt_writes_nvfp4(decode, tmp_path):

@@ -1,11 +1,14 @@
-#include "io/compressed_tensors_plan.hpp"
+#include "io/folder_plan.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <map>
 #include <set>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "formats/layouts.hpp"
+#include "io/input_file.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile::io {
@@ -120,7 +123,20 @@ std::string json_list(const std::set<std::string>& names) {
   return "[" + items + "]";
 }
 
-}  // namespace
+// The layers that a reader must leave as they are.
+std::set<std::string> plain_layers(const std::vector<PlannedTensor>& tensors) {
+  // An output layer that shares the embedding's weights has no tensor to be found by.
+  std::set<std::string> layers = {"lm_head"};
+  for (const PlannedTensor& tensor : tensors) {
+    if (!is_layer_weight(tensor)) continue;
+    if (tensor.format.is_quantized()) {
+      layers.erase(layer_of(tensor));
+    } else {
+      layers.insert(layer_of(tensor));
+    }
+  }
+  return layers;
+}
 
 std::string compressed_tensors_objection(const PlannedTensor& tensor) {
   if (is_safetensors_type(tensor.format.name()) || scheme_of(tensor)) return {};
@@ -138,17 +154,18 @@ std::vector<PlannedArray> compressed_tensors_arrays(const PlannedTensor& tensor)
   return scheme->arrays;
 }
 
+std::string weight_shape(const PlannedTensor& tensor) {
+  std::string bytes;
+  for (const std::int64_t extent : tensor.shape) bytes += bytes_of_number(extent);
+  return bytes;
+}
+
 std::optional<JsonObject> compressed_tensors_config(const std::vector<PlannedTensor>& tensors) {
   // The layers of each pair of a format and its settings.
   std::map<std::pair<std::string, std::string>, std::set<std::string>> groups;
-  // An output layer that shares the embedding's weights has no tensor to be found by.
-  std::set<std::string> ignored = {"lm_head"};
   for (const PlannedTensor& tensor : tensors) {
     if (const std::optional<Scheme> scheme = scheme_of(tensor)) {
       groups[{scheme->format, scheme->weights.text()}].insert(layer_of(tensor));
-      ignored.erase(layer_of(tensor));
-    } else if (is_layer_weight(tensor)) {
-      ignored.insert(layer_of(tensor));
     }
   }
   if (groups.empty()) return {};
@@ -171,7 +188,59 @@ std::optional<JsonObject> compressed_tensors_config(const std::vector<PlannedTen
       .add_string("format", formats.size() == 1 ? *formats.begin() : "mixed-precision")
       .add_string("quantization_status", "compressed")
       .add("config_groups", config_groups.text())
-      .add("ignore", json_list(ignored));
+      .add("ignore", json_list(plain_layers(tensors)));
 }
+
+std::string bitsandbytes_objection(const PlannedTensor& tensor) {
+  constexpr std::int64_t kSmallestBlock = 32;
+  if (is_safetensors_type(tensor.format.name())) return {};
+  if (!is_layer_weight(tensor)) return "bitsandbytes packs only matrices named <layer>.weight";
+  const BitsAndBytesLayout* layout = bitsandbytes_layout(tensor.format.codec());
+  if (layout == nullptr || !layout->is_nf4 || layout->is_nested)
+    return "a bitsandbytes folder is not written with " + tensor.format.name();
+  if (layout->block < kSmallestBlock || !std::has_single_bit<std::uint64_t>(layout->block))
+    return fmt::format("bitsandbytes' blocks are powers of two from {}", kSmallestBlock);
+  // The layout allows it, but release 0.50 decodes such a matrix wrongly on AVX-512, even its own.
+  if (tensor.shape[1] % layout->block != 0)
+    return fmt::format("{} columns are no whole number of blocks", tensor.shape[1]);
+  return {};
+}
+
+// `dtype` is what the package decodes to, and only f32 keeps the values.
+std::string quant_state(const PlannedTensor& tensor) {
+  return JsonObject()
+      .add_string("quant_type", "nf4")
+      .add("blocksize", std::to_string(bitsandbytes_layout(tensor.format.codec())->block))
+      .add_string("dtype", "float32")
+      .add("shape", describe(tensor.shape))
+      .text();
+}
+
+std::vector<PlannedArray> bitsandbytes_arrays(const PlannedTensor& tensor) {
+  constexpr std::int64_t kFloatBytes = sizeof(float);
+  const auto& [name, shape, format] = tensor;
+  if (!format.is_quantized()) return {{name, format.name(), shape}};
+  const std::vector<std::int64_t> bytes = part_bytes(shape, format);
+  return {{name, "u8", {bytes[0], 1}},
+          {name + ".absmax", "f32", {bytes[1] / kFloatBytes}},
+          {name + ".quant_map", "f32", {bytes[2] / kFloatBytes}},
+          {name + ".quant_state.bitsandbytes__nf4", "u8", {std::ssize(quant_state(tensor))}}};
+}
+
+std::optional<JsonObject> bitsandbytes_config(const std::vector<PlannedTensor>& tensors) {
+  if (std::ranges::none_of(tensors, &Format::is_quantized, &PlannedTensor::format)) return {};
+  return JsonObject()
+      .add_string("quant_method", "bitsandbytes")
+      .add("load_in_4bit", "true")
+      .add_string("bnb_4bit_quant_type", "nf4")
+      .add("llm_int8_skip_modules", json_list(plain_layers(tensors)));
+}
+
+}  // namespace
+
+const FolderPlan kCompressedTensorsPlan = {compressed_tensors_objection, compressed_tensors_arrays,
+                                           weight_shape, compressed_tensors_config};
+const FolderPlan kBitsAndBytesPlan = {bitsandbytes_objection, bitsandbytes_arrays, quant_state,
+                                      bitsandbytes_config};
 
 }  // namespace subtile::io
