@@ -49,6 +49,8 @@ std::string reason_to_keep(const ConversionRequest& request, const io::PlannedTe
                                           : is_narrow && io::is_folder(request.container) &&
                                                 has_any_part(name, kFloatsInFolder);
     if (is_other_layer) return "it is not a linear layer";
+    if (is_strict && name == "token_embd.weight" && format.name() == "nvfp4")
+      return "llama.cpp refuses nvfp4 embeddings where they are the output layer too";
   }
   const std::int64_t columns = shape.empty() ? 1 : shape.back();
   if (columns % format.block_size() != 0) {

@@ -62,6 +62,14 @@ def test_gguf_is_requantised_with_its_metadata(subtile, source, tmp_path, format
         assert bool(report[tensor.name]["note"]) != is_converted
 
 
+@pytest.mark.parametrize(("asked", "written"), [("nvfp4", "f16"), ("mxfp4", "mxfp4")])
+def test_gguf_embeddings_are_never_nvfp4(subtile, tmp_path, asked, written):
+    path = tmp_path / "a.gguf"
+    raw.write_with_gguf_package(path, {"token_embd.weight": (normal(4, 64), "F16")})
+    (record,) = subtile.records("convert", path, path, "--format", asked)
+    assert record["format"] == written
+
+
 def test_the_summary_says_whether_values_changed(subtile, source, tmp_path):
     call = ["convert", source[0], tmp_path / "out.safetensors"]
     assert subtile.text(*call).endswith("no value changed\n")
