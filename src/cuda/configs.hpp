@@ -18,7 +18,7 @@ enum class Mainloop {
   kSplit,
   /// One thread fetches with the copy engine, and teams of four warps multiply with `wgmma`.
   kWarpgroup,
-  /// The same for x narrowed to 8 bits, at twice the tensor cores' rate.
+  /// The same for x narrowed to 8 bits, with scales applied to the sums.
   kNarrow,
 };
 

@@ -10,8 +10,8 @@ constexpr double kClocksInMicrosecond = 1700;
 constexpr double kBytesInMicrosecond = 3e6;
 /// For one `Sums` that goes straight to y.
 constexpr double kStoreClocks = 6.33;
-/// What a narrowed token costs beside a 16-bit one, and the microseconds to start narrowing them.
-constexpr double kNarrowToken = 0.55;
+/// The microseconds to start narrowing x. The product itself then costs what a fixed decoder's
+/// does: scaling each tile's sums takes all the time that the 8-bit tensor cores save.
 constexpr double kNarrowingLaunch = 1.5;
 
 /// Fitted to what `bench_cuda_plans` measured on an H100, so that the fastest plans rank first.
@@ -97,7 +97,7 @@ double estimate_microseconds(const Plan& plan, const Task& task, const Card& car
   const int turns = turns_of(plan, task);
   const int strips = footprint.patch_rows / Step::kH;
   const bool is_narrow = config.mainloop == Mainloop::kNarrow;
-  const double tokens = config.tokens * (is_narrow ? kNarrowToken : config.x_parts());
+  const int tokens = config.tokens * config.x_parts();
   const bool is_cheap = is_narrow || task.has_fixed_decoder || task.geometry.layout.bits > 8;
   const double decoding = is_cheap ? costs.fixed_decoding : costs.general_decoding;
   const double tile = strips * std::hypot(decoding, tokens * costs.token_product) +
