@@ -173,9 +173,10 @@ class CudaCopier final : public Copier {
 
   void convert_blocks(const BlockPlan& plan, Stream stream) override {
     const decltype(&quantize_blocks) dequantizers[] = {
-        dequantize_blocks<kQ40>, dequantize_blocks<kQ41>, dequantize_blocks<kQ50>,
-        dequantize_blocks<kQ51>, dequantize_blocks<kQ80>, dequantize_blocks<kQ4K>,
-        dequantize_blocks<kQ5K>, dequantize_blocks<kQ6K>, dequantize_blocks<kIntegers>};
+        dequantize_blocks<kQ40>, dequantize_blocks<kQ41>,     dequantize_blocks<kQ50>,
+        dequantize_blocks<kQ51>, dequantize_blocks<kQ80>,     dequantize_blocks<kQ2K>,
+        dequantize_blocks<kQ3K>, dequantize_blocks<kQ4K>,     dequantize_blocks<kQ5K>,
+        dequantize_blocks<kQ6K>, dequantize_blocks<kIntegers>};
     const DeviceScope scope(index_);
     BlockJob job = plan.job;
     void* bases[] = {plan.values.base, plan.parts[0].base, plan.parts[1].base, plan.parts[2].base};

@@ -48,10 +48,18 @@ std::optional<DriverRectangle> find_rectangle(const CopyPlan& plan) {
   bool fits = true;
   const auto pitches_of = [&](long Axis::* step, std::int64_t first_bit) -> Pitches {
     const std::int64_t row = walk.axes[1].*step / 8;
-    const std::int64_t slice = walk.rank == 3 ? walk.axes[2].*step / 8 : rows * row;
-    fits = fits && row >= row_bytes && slice >= rows * row && slice % row == 0;
+    const std::int64_t first = first_bit / 8;
+    fits = fits && row >= row_bytes;
+    if (!fits) return {};
+    const std::int64_t slice = walk.rank == 3 ? walk.axes[2].*step / 8 : (first / row + rows) * row;
+    // Some drivers want a region that starts within a row or a slice to end there too.
+    fits = slice > 0 && slice % row == 0 && first % row + row_bytes <= row &&
+           first % slice / row + rows <= slice / row;
+    if (!fits) return {};
     Pitches pitches{{}, static_cast<std::size_t>(row), static_cast<std::size_t>(slice)};
-    pitches.origin[0] = first_bit / 8;
+    pitches.origin[0] = first % row;
+    pitches.origin[1] = first % slice / row;
+    pitches.origin[2] = first / slice;
     return pitches;
   };
   DriverRectangle rectangle{.source = pitches_of(&Axis::source_step, job.source_bit),
@@ -60,6 +68,12 @@ std::optional<DriverRectangle> find_rectangle(const CopyPlan& plan) {
   rectangle.region[1] = rows;
   rectangle.region[2] = walk.rank == 3 ? walk.axes[2].extent : 1;
   return fits ? std::optional(rectangle) : std::nullopt;
+}
+
+/// Drivers differ in which legal rectangles they take, so a refusal only means another way.
+bool is_accepted(cl_int status) {
+  if (status != CL_INVALID_VALUE) check(status, "copy a rectangle");
+  return status == CL_SUCCESS;
 }
 
 /// Different handles can be the same memory, if one or both are sub-buffers.
@@ -99,10 +113,11 @@ class OpenClCopier final : public Copier {
 
     if (const auto rectangle = plan.target != plan.source ? find_rectangle(plan) : std::nullopt) {
       const auto& [region, from, to] = *rectangle;
-      check(queue.enqueueCopyBufferRect(source, target, from.origin, to.origin, region, from.row,
-                                        from.slice, to.row, to.slice),
-            "copy a rectangle");
-    } else if (const auto rows = plan_rows(plan)) {
+      const cl_int status = queue.enqueueCopyBufferRect(
+          source, target, from.origin, to.origin, region, from.row, from.slice, to.row, to.slice);
+      if (is_accepted(status)) return;
+    }
+    if (const auto rows = plan_rows(plan)) {
       constexpr std::array kUnits = {"uchar", "ushort", "uint", "uint2", "uint4"};
       const char* unit = kUnits[std::countr_zero<unsigned>(rows->alignment)];
       launch_over(rows->job.walk.count, find_kernel("copy_rows", fmt::format("UNIT {}", unit)),
@@ -120,21 +135,20 @@ class OpenClCopier final : public Copier {
     }
   }
 
-  void transfer(const CopyPlan& plan, HostSide host, Stream stream) override {
+  bool transfer(const CopyPlan& plan, HostSide host, Stream stream) override {
     const std::optional<DriverRectangle> rectangle = find_rectangle(plan);
-    if (!rectangle) fail("OpenCL cannot copy these views as a rectangle");
+    if (!rectangle) return false;
     const auto& [region, from, to] = *rectangle;
     const cl::CommandQueue queue = session_.queue(stream);
-    if (host == HostSide::kSource) {
-      check(queue.enqueueWriteBufferRect(target_of(plan), CL_TRUE, to.origin, from.origin, region,
-                                         to.row, to.slice, from.row, from.slice, plan.source),
-            "write a rectangle");
-    } else {
-      check(queue.enqueueReadBufferRect(source_of(plan), CL_TRUE, from.origin, to.origin, region,
-                                        from.row, from.slice, to.row, to.slice, plan.target),
-            "read a rectangle");
-    }
+    const cl_int status =
+        host == HostSide::kSource
+            ? queue.enqueueWriteBufferRect(target_of(plan), CL_TRUE, to.origin, from.origin, region,
+                                           to.row, to.slice, from.row, from.slice, plan.source)
+            : queue.enqueueReadBufferRect(source_of(plan), CL_TRUE, from.origin, to.origin, region,
+                                          from.row, from.slice, to.row, to.slice, plan.target);
+    // A blocking write promises only that the source has been read.
     check(queue.finish(), "finish copying a rectangle");
+    return is_accepted(status);
   }
 
   bool can_transfer(const CopyPlan& plan) override { return find_rectangle(plan).has_value(); }
@@ -150,7 +164,10 @@ class OpenClCopier final : public Copier {
       launch(find_kernel("quantize_blocks", "QUANTIZE"), queue, count, plan.job, values, part(0),
              part(1), part(2));
     } else {
-      launch(find_kernel("dequantize_blocks", "DEQUANTIZE"), queue,
+      // A CPU would take longer to compile each format's own kernel than that could save.
+      const std::string format =
+          session_.properties().is_cpu ? "job.format" : std::to_string(plan.job.format);
+      launch(find_kernel("dequantize_blocks", "DEQUANTIZE " + format), queue,
              divide_up(count, int{portable::kOctetsOfThread}), plan.job, values, part(0), part(1),
              part(2));
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <string_view>
 
 #include "formats/fitting.hpp"
@@ -18,7 +19,7 @@ using portable::BlockJob;
 
 // In the order of `BlockFormat`.
 constexpr std::array<std::string_view, portable::kIntegers> kBlockNames = {
-    "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"};
+    "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"};
 constexpr std::int64_t kSmallBlock = 32;
 constexpr std::int64_t kLongestGroup = 1 << 20;
 
@@ -36,6 +37,8 @@ bool describe_integers(BlockJob& job, const IntegerLayout& layout, std::int64_t 
   }
   job.octets_in_group = divisor(group / 8);
   job.groups_in_row = divisor(columns / group);
+  job.group_shift =
+      std::has_single_bit<std::uint64_t>(group) ? std::countr_zero<std::uint64_t>(group / 8) : -1;
   job.bits = layout.bits;
   job.has_zero_points = layout.has_zero_points;
   job.scale_real =
@@ -98,7 +101,6 @@ std::optional<BlockPlan> plan_blocks(const Tensor& blocks, const Tensor& values,
         job.format == portable::kIntegers && (i != 1 || job.scale_real == portable::kRealF32);
     if (i < parts.size() && job.part_offsets[i] % (has_words ? 4 : 2) != 0) return std::nullopt;
   }
-  job.codes_alignment = alignment_of(8 * job.part_offsets[0]);
 
   const CopySide side = side_of(values, overflow);
   if (side.first_bit % side.element.bits != 0) return std::nullopt;

@@ -36,6 +36,18 @@ Device accelerator_of(const Tensor& target, const Tensor& source) {
   return source.device() == Device() ? target.device() : source.device();
 }
 
+/// A side on the host counts from its own first byte, which leaves a driver nothing to object to.
+CopyPlan plan_transfer(const Tensor& target, const Tensor& source) {
+  CopyPlan plan = plan_elements(target, source, Overflow::kSaturates);
+  const auto rebase = [](void*& base, long& bit) {
+    base = static_cast<std::byte*>(base) + bit / 8;
+    bit %= 8;
+  };
+  if (source.device() == Device()) rebase(plan.source, plan.job.source_bit);
+  if (target.device() == Device()) rebase(plan.target, plan.job.target_bit);
+  return plan;
+}
+
 Route choose_route(const Tensor& target, const Tensor& source) {
   if (target.shape() != source.shape()) {
     fail("cannot copy {} {} into {} {}: the shapes differ", source.format().name(),
@@ -50,7 +62,7 @@ Route choose_route(const Tensor& target, const Tensor& source) {
   if (target.device() == source.device() || is_fill(source)) return Route::kElements;
   if (is_alike && owns_its_bytes(target) && source.is_dense()) return Route::kBytes;
   // Also refuses a bad target before any piece of it is written.
-  const CopyPlan plan = plan_elements(target, source, Overflow::kSaturates);
+  const CopyPlan plan = plan_transfer(target, source);
   const bool meets_host = target.device() == Device() || source.device() == Device();
   return meets_host && copier_of(accelerator_of(target, source)).can_transfer(plan)
              ? Route::kRectangle
@@ -91,6 +103,12 @@ void copy_bytes(const Tensor& target, const Tensor& source, Stream stream) {
       copy_through_host(target_backend, to, source_backend, from, stream);
     }
   }
+}
+
+bool try_rectangle(const Tensor& target, const Tensor& source, Stream stream) {
+  const HostSide host = source.device() == Device() ? HostSide::kSource : HostSide::kTarget;
+  return copier_of(accelerator_of(target, source))
+      .transfer(plan_transfer(target, source), host, stream);
 }
 
 /// Carries views between two devices in pieces of bounded size. A piece is gathered on the source's
@@ -170,12 +188,11 @@ void copy(const Tensor& target, const Tensor& source, Stream stream) {
     case Route::kQuantized: return copy_quantized(target, source, stream);
     case Route::kBytes: return copy_bytes(target, source, stream);
     case Route::kElements: return copy_elements(target, source, Overflow::kSaturates, stream);
+    case Route::kRectangle:
+      if (try_rectangle(target, source, stream)) return;
+      [[fallthrough]];
     case Route::kStaged: return Staging(target, source, stream).carry(target, source);
-    case Route::kRectangle: break;
   }
-  copier_of(accelerator_of(target, source))
-      .transfer(plan_elements(target, source, Overflow::kSaturates),
-                source.device() == Device() ? HostSide::kSource : HostSide::kTarget, stream);
 }
 
 std::string explain(const Tensor& target, const Tensor& source) {

@@ -21,6 +21,8 @@ namespace {
 
 // As f32, a band stays in the second-level cache between decoding and encoding.
 constexpr std::int64_t kBandValues = 1 << 15;
+// The most that a copy dequantises at once, where no kernel writes straight to its target.
+constexpr std::int64_t kPieceValues = 1 << 22;
 
 /// Shares out the rows, in runs that start on multiples of `multiple`. There is always a first
 /// run, even of no rows, since it also writes what belongs to no row.
@@ -131,6 +133,7 @@ using Direction = BlockPlan::Direction;
 
 /// Throws if a kernel could not write the target while it reads the source.
 void check_apart(const Tensor& blocks, const Tensor& values) {
+  if (blocks.device() != values.device()) return;
   const Region storage = placement_of(values).storage;
   const bool has_addresses = values.device().kind() != DeviceKind::kOpenCl;
   const auto start_of = [](const Region& region) {
@@ -161,8 +164,6 @@ bool try_to_dequantize_on_device(const Tensor& target, const Tensor& source, Ove
                                  Stream stream) {
   const auto plan = plan_blocks(source, target, Direction::kDequantize, overflow);
   if (!plan) return false;
-  check_apart(source, target);
-  plan_elements(target, target, overflow);  // Refuses a target whose elements repeat.
   copier_of(target.device()).convert_blocks(*plan, stream);
   return true;
 }
@@ -173,6 +174,26 @@ Tensor dequantize_prepared(const Tensor& tensor, const Format& format) {
   const Tensor result = dequantize(weights, format);
   synchronize(tensor.device());  // The weights are freed on return.
   return result.reshape(tensor.shape());
+}
+
+/// The source is freed on return.
+void copy_temporary(const Tensor& target, const Tensor& source, Stream stream) {
+  copy(target, source, stream);
+  if (target.device() == source.device()) synchronize(target.device(), stream);
+}
+
+void dequantize_in_pieces(const Tensor& target, const Tensor& source, Stream stream) {
+  const Extents& shape = source.shape();
+  if (source.size() <= kPieceValues || !has_separate_slices(shape, source.format())) {
+    return copy_temporary(target, dequantize(source), stream);
+  }
+  if (shape.front() == 1) return dequantize_in_pieces(target[0], source[0], stream);
+  const std::int64_t step =
+      std::max<std::int64_t>(kPieceValues / (source.size() / shape.front()), 1);
+  for (std::int64_t first = 0; first < shape.front(); first += step) {
+    const std::int64_t end = std::min(first + step, shape.front());
+    dequantize_in_pieces(target.slice(0, first, end), source.slice(0, first, end), stream);
+  }
 }
 
 void check_is_writable(const Format& format) {
@@ -211,15 +232,20 @@ Tensor dequantize(const Tensor& tensor, const Format& format) {
 
 void copy_quantized(const Tensor& target, const Tensor& source, Stream stream) {
   const bool quantizes = target.format().is_quantized();
-  if (quantizes) check_is_writable(target.format());
-  if (quantizes ? try_to_quantize_on_device(target, source, stream)
-                : try_to_dequantize_on_device(target, source, Overflow::kSaturates, stream)) {
-    return;
+  if (quantizes) {
+    check_is_writable(target.format());
+    if (try_to_quantize_on_device(target, source, stream)) return;
+  } else {
+    check_apart(source, target);
+    plan_elements(target, target, Overflow::kSaturates);  // Refuses one whose elements repeat.
+    if (try_to_dequantize_on_device(target, source, Overflow::kSaturates, stream)) return;
   }
-  // The calls below know no stream, and their result is freed on return.
   if (source.device() != Device()) synchronize(source.device(), stream);
-  copy(target, quantizes ? quantize(source, target.format()) : dequantize(source), stream);
-  if (target.device() == source.device()) synchronize(target.device(), stream);
+  if (quantizes) {
+    copy_temporary(target, quantize(source, target.format()), stream);
+  } else {
+    dequantize_in_pieces(target, source, stream);
+  }
 }
 
 std::string explain_quantized(const Tensor& target, const Tensor& source) {

@@ -36,8 +36,10 @@ class Copier {
 
   /// Whether the driver can copy this by itself between the device and the host.
   virtual bool can_transfer(const CopyPlan& /*plan*/) { return false; }
-  /// Follows the stream's earlier work, and is complete on return.
-  virtual void transfer(const CopyPlan& /*plan*/, HostSide /*host*/, Stream /*stream*/) {}
+  /// Follows the stream's earlier work, and is complete on return. False if the driver refuses.
+  virtual bool transfer(const CopyPlan& /*plan*/, HostSide /*host*/, Stream /*stream*/) {
+    return false;
+  }
 
   /// Not for the CPU, where the codecs do this.
   virtual void convert_blocks(const BlockPlan& /*plan*/, Stream /*stream*/) {}

@@ -14,9 +14,8 @@ namespace {
 using portable::Axis;
 
 // Shorter runs waste part of what memory delivers at once.
-constexpr std::int64_t kFullRunBits = 8 * 256;
+constexpr std::int64_t kFullRunBits = 8 * 128;
 constexpr int kFewestBusyThreads = 16;
-constexpr int kBandTiles = 16;
 
 /// Short rows that are neighbours in the target lie far apart in the source. After a run of them,
 /// this turns to their neighbours in the source, so that both sides use whole cache lines.
@@ -115,7 +114,7 @@ std::optional<TilesLaunch> plan_tiles(const CopyPlan& plan, int threads) {
   // A thread reads a word across and writes `bits` words down, and runs should be alike. Neither
   // table of places may have more than four entries a thread.
   const bool has_target_table = matrices.across.rank > 1;
-  const int wanted_down = threads_for(rows, kRows, bits <= 2 ? 16 : (bits <= 8 ? 8 : 4));
+  const int wanted_down = threads_for(rows, kRows, bits <= 8 ? 8 : 4);
   const int across =
       threads_for(columns, side,
                   std::min(threads / wanted_down, has_target_table ? 4 * threads / side : threads));
@@ -137,7 +136,6 @@ std::optional<TilesLaunch> plan_tiles(const CopyPlan& plan, int threads) {
   portable::TilesJob job{.matrices = matrices};
   job.tiles_across = tiles_across;
   job.tiles_down = tiles_down;
-  job.band = kBandTiles;
   job.log_threads_across = std::countr_zero<unsigned>(across);
   job.threads_down = down;
   job.is_source_aligned = source_alignment >= 4;

@@ -42,6 +42,10 @@ Extents dense_strides(const Extents& shape);
 /// The width of a plain element, and 0 in a quantised format.
 inline int bits_of(const Format& format) { return format.codec().traits().element_bits; }
 
+/// For a quantised format and at least one dimension: whether each index of the first has a run of
+/// bytes to itself in every part.
+bool has_separate_slices(const Extents& shape, const Format& format);
+
 /// For any tensor of plain elements.
 Placement placement_of(const Tensor& tensor);
 

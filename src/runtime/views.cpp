@@ -49,16 +49,6 @@ Placement plain_placement(const Tensor& tensor, std::string_view action) {
   return placement_of(tensor);
 }
 
-// Whether each index of the first dimension has a run of bytes to itself in every part.
-bool has_separate_slices(const Extents& shape, const Format& format) {
-  const CodecTraits& traits = format.codec().traits();
-  const Extents slice(shape.begin() + 1, shape.end());
-  if (slice.empty() || !traits.is_row_major || rows_of(slice) % traits.band_rows != 0) return false;
-  std::vector<std::int64_t> sizes = part_bytes(slice, format);
-  for (std::int64_t& size : sizes) size *= shape.front();
-  return sizes == part_bytes(shape, format);
-}
-
 Tensor quantized_slice(const Tensor& tensor, std::int64_t first, std::int64_t count) {
   if (!has_separate_slices(tensor.shape(), tensor.format())) {
     fail("{} of shape {} interleaves its first dimension; dequantize it first",
@@ -110,6 +100,15 @@ std::optional<Extents> strides_after_reshape(const Extents& old_shape, const Ext
 }
 
 }  // namespace
+
+bool has_separate_slices(const Extents& shape, const Format& format) {
+  const CodecTraits& traits = format.codec().traits();
+  const Extents slice(shape.begin() + 1, shape.end());
+  if (slice.empty() || !traits.is_row_major || rows_of(slice) % traits.band_rows != 0) return false;
+  std::vector<std::int64_t> sizes = part_bytes(slice, format);
+  for (std::int64_t& size : sizes) size *= shape.front();
+  return sizes == part_bytes(shape, format);
+}
 
 Tensor Tensor::operator[](std::int64_t index) const {
   if (shape().empty() || index < 0 || index >= shape().front()) {

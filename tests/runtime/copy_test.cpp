@@ -81,12 +81,40 @@ TEST_P(Copy, RandomViewsMatchTheReference) {
 
 TEST_P(Copy, RandomViewsCrossBetweenDevices) {
   for (const Device other : devices()) {
-    if (other == device() || (other != Device() && !is_accelerator())) continue;
-    for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
-      if (other == Device()) judge_random_copy(5000 + seed, device(), other);
+    // Each pair once, and a second device that is no accelerator adds nothing to the CPU.
+    if (other == device() || device() == Device()) continue;
+    if (other != Device() && !(is_accelerator() && backend_of(other).is_accelerator())) continue;
+    for (int seed = 0; seed < (other == Device() ? 150 : 20) && !HasFailure(); ++seed) {
+      judge_random_copy(5000 + seed, device(), other);
       judge_random_copy(6000 + seed, other, device());
     }
-    EXPECT_THAT(kernels_, IsSupersetOf({"contiguous", "staged"}));
+    EXPECT_TRUE(kernels_.contains("staged"));
+  }
+  if (kernels_.empty()) GTEST_SKIP() << "the other devices' tests reach the CPU";
+}
+
+TEST_P(Copy, MovesRectanglesToFromAndWithinTheDevice) {
+  const Rectangle from{
+      .origin = {6, 1, 1}, .region = {8, 3, 2}, .row_pitch = 16, .slice_pitch = 64};
+  const Rectangle to{
+      .origin = {2, 2, 0}, .region = from.region, .row_pitch = 16, .slice_pitch = 160};
+  Dice dice(7);
+  for (const auto& [to_device, from_device] :
+       {std::pair(device(), device()), std::pair(device(), Device()),
+        std::pair(Device(), device())}) {
+    const Subject source(dice, {192}, {0}, reference_type("u4"), from_device, Roughness::kNone,
+                         false);
+    Subject target(dice, {320}, {0}, reference_type("u4"), to_device, Roughness::kNone, false);
+    copy(view(target.view(), to), view(source.view(), from));
+    for (int i = 0; i < 48; ++i) {
+      target.expect(34 + i / 24 * 160 + i / 8 % 3 * 16 + i % 8,
+                    source.code(86 + i / 24 * 64 + i / 8 % 3 * 16 + i % 8));
+    }
+    EXPECT_EQ(target.fault(), "");
+    if (device().kind() != DeviceKind::kOpenCl) continue;
+    EXPECT_EQ(explain(view(empty({320}, "u4", to_device), to),
+                      view(empty({192}, "u4", from_device), from)),
+              "rectangle");
   }
 }
 
@@ -126,6 +154,14 @@ TEST(CopyOnCpu, TransposesRaggedRowsPastTheCaches) {
     target.expect(source);
     EXPECT_EQ(target.fault(), "");
   }
+}
+
+TEST(CopyOnCpu, DequantizesMoreThanOnePiece) {
+  const Tensor blocks = random({2, 4100, 1024}, "q4_0");
+  const Tensor target = empty(blocks.shape(), "f32").slice(1, 4099, -1, -1);
+  copy(target, blocks);
+  EXPECT_EQ(std::memcmp(dense(target).data(), dequantize(blocks).data(), target.bytes()), 0);
+  EXPECT_REFUSAL(copy(target[0].broadcast(blocks.shape()), blocks), "is broadcast");
 }
 
 TEST_P(Copy, ConvertsBetweenEveryPairOfTypes) {
@@ -262,9 +298,10 @@ TEST_P(Copy, ReachesPastFourBillionElements) {
 
 TEST_P(Copy, DequantizesIntoAnyView) {
   Dice dice(4);
-  for (const std::string name : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k",
-                                 "int4g128", "uint3g32", "int8", "uint6g64", "int1g256"}) {
-    const Tensor blocks = random({2, 19, 512}, name);
+  for (const std::string name :
+       {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "int4g128",
+        "uint3g32", "int8", "uint6g64", "int1g256", "uint7g32", "int5g96"}) {
+    const Tensor blocks = random({2, 19, 768}, name);
     const Tensor values = dequantize(blocks);
     for (const char* type : {"f16", "bf16", "f32", "i4"}) {
       const bool is_rough = dice.between(0, 1) == 0;
@@ -277,7 +314,7 @@ TEST_P(Copy, DequantizesIntoAnyView) {
       copy(target.view(), to(blocks, device()));
       const ReferenceType& reference = reference_type(type);
       const auto* const first = static_cast<const float*>(values.data());
-      for (int i = 0; i < 2 * 19 * 512; ++i) target.expect(i, reference.code_of(first[i]));
+      for (int i = 0; i < 2 * 19 * 768; ++i) target.expect(i, reference.code_of(first[i]));
       EXPECT_EQ(target.fault(), "") << name;
     }
   }

@@ -41,12 +41,12 @@ kernel void convert_rows(ConversionJob job, global uchar* target, global const u
   convert_octets(&job, target, source, table, get_group_id(0), get_local_id(0), get_local_size(0));
 }
 
-#elif defined(DEQUANTIZE)
+#elif defined(DEQUANTIZE)  // As the format.
 
 kernel void dequantize_blocks(BlockJob job, global uchar* values, global const uchar* codes,
                               global const uchar* scales, global const uchar* zero_points) {
   dequantize_octets(&job, values, codes, scales, zero_points, get_group_id(0), get_local_id(0),
-                    get_local_size(0), job.format);
+                    get_local_size(0), DEQUANTIZE);
 }
 
 #elif defined(QUANTIZE)

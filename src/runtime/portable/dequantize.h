@@ -39,6 +39,28 @@ INLINE Octet read_small_block(GLOBAL const uchar* blocks, long index, int format
   return octet;
 }
 
+INLINE Octet read_q2_k(GLOBAL const uchar* blocks, long index) {
+  GLOBAL const uchar* block = blocks + (index >> 5) * 84;
+  const uint first = (uint)(index & 31) * 8;
+  const uint terms = block[first / 16];
+  const Octet octet = {plane_octet(block + 16, first, 2, 32), 8, 0,
+                       half_at(block + 80) * (float)(terms % 16),
+                       half_at(block + 82) * (float)(terms / 16)};
+  return octet;
+}
+
+INLINE Octet read_q3_k(GLOBAL const uchar* blocks, long index) {
+  GLOBAL const uchar* block = blocks + (index >> 5) * 110;
+  const uint first = (uint)(index & 31) * 8;
+  const uint group = first / 16;
+  const int low = block[96 + group % 8] >> group / 8 * 4 & 15;
+  const int high = block[104 + group % 4] >> group / 4 * 2 & 3;
+  const Octet octet = {
+      plane_octet(block + 32, first, 2, 32) | plane_octet(block, first, 1, 32) << 2, 8, 4,
+      half_at(block + 108) * (float)(low + 16 * high - 32), 0};
+  return octet;
+}
+
 // Q4_K and Q5_K.
 INLINE Octet read_superblock(GLOBAL const uchar* blocks, long index, int bits) {
   const int bytes = 16 + 32 * bits;
@@ -66,25 +88,52 @@ INLINE Octet read_q6_k(GLOBAL const uchar* blocks, long index) {
   return octet;
 }
 
-INLINE Octet read_integers(const BlockJob* job, GLOBAL const uchar* codes,
-                           GLOBAL const uchar* scales, GLOBAL const uchar* zero_points,
-                           long index) {
+// The words that hold an octet of integers. Nothing is done with one as it is read, since between
+// the branches here that would make each read wait for the one before.
+typedef struct {
+  uint codes[3];
+  uint scale;
+  uint zero_point[2];
+  int codes_shift;
+  int zero_point_shift;
+} IntegerWords;
+
+INLINE IntegerWords read_integers(const BlockJob* job, GLOBAL const uchar* codes,
+                                  GLOBAL const uchar* scales, GLOBAL const uchar* zero_points,
+                                  long index) {
   const int bits = job->bits;
-  const long group = quotient(index, &job->octets_in_group);
-  const uint scale = job->scale_real == kRealF32 ? ((GLOBAL const uint*)scales)[group]
-                                                 : ((GLOBAL const ushort*)scales)[group];
-  Octet octet = {load_fields(codes + index * bits, bits, job->codes_alignment), bits,
-                 1 << (bits - 1), real_value(job->scale_real, scale), 0};
+  GLOBAL const uint* first = (GLOBAL const uint*)codes + (index * bits >> 2);
+  IntegerWords words = {
+      {first[0], 0, 0}, 0, {1U << (bits - 1), 0}, ((int)(index & 3) * bits & 3) * 8, 0};
+  if (words.codes_shift + 8 * bits > 32) words.codes[1] = first[1];
+  if (words.codes_shift + 8 * bits > 64) words.codes[2] = first[2];
+
+  const long group =
+      job->group_shift >= 0 ? index >> job->group_shift : quotient(index, &job->octets_in_group);
+  if (job->scale_real == kRealF32) {
+    words.scale = ((GLOBAL const uint*)scales)[group];
+  } else {
+    words.scale = ((GLOBAL const ushort*)scales)[group];
+  }
   if (job->has_zero_points) {
     // Packed down the rows, with a word for each group side by side.
     const long groups = job->groups_in_row.extent;
     const long row = quotient(group, &job->groups_in_row);
     GLOBAL const uint* word =
         (GLOBAL const uint*)zero_points + ((row * bits >> 5) - row) * groups + group;
-    const int shift = (int)(row * bits & 31);
-    octet.zero = (int)(shift_pair(word[0], shift + bits > 32 ? word[groups] : 0, shift) &
-                       ((1U << bits) - 1));
+    words.zero_point_shift = (int)(row & 31) * bits & 31;
+    words.zero_point[0] = word[0];
+    if (words.zero_point_shift + bits > 32) words.zero_point[1] = word[groups];
   }
+  return words;
+}
+
+INLINE Octet decode_integers(const BlockJob* job, IntegerWords words) {
+  const uint low = shift_pair(words.codes[0], words.codes[1], words.codes_shift);
+  const uint high = shift_pair(words.codes[1], words.codes[2], words.codes_shift);
+  const uint zero = shift_pair(words.zero_point[0], words.zero_point[1], words.zero_point_shift);
+  const Octet octet = {low | (ulong)high << 32, job->bits, (int)(zero & ((1U << job->bits) - 1)),
+                       real_value(job->scale_real, words.scale), 0};
   return octet;
 }
 
@@ -120,14 +169,19 @@ INLINE void dequantize_octets(const BlockJob* job, GLOBAL uchar* values, GLOBAL 
   const long first = group * threads * kOctetsOfThread + thread;
   codes += job->part_offsets[0];
   Octet octets[kOctetsOfThread];
+  IntegerWords words[kOctetsOfThread];
   long places[kOctetsOfThread];
   UNROLL
   for (int i = 0; i < kOctetsOfThread; ++i) {
     const long index = first + i * threads < job->walk.count ? first + i * threads : 0;
     places[i] = (job->values_bit + locate(&job->walk, index).target) >> 3;
     if (format == kIntegers) {
-      octets[i] = read_integers(job, codes, scales + job->part_offsets[1],
-                                zero_points + job->part_offsets[2], index);
+      words[i] = read_integers(job, codes, scales + job->part_offsets[1],
+                               zero_points + job->part_offsets[2], index);
+    } else if (format == kQ2K) {
+      octets[i] = read_q2_k(codes, index);
+    } else if (format == kQ3K) {
+      octets[i] = read_q3_k(codes, index);
     } else if (format == kQ6K) {
       octets[i] = read_q6_k(codes, index);
     } else if (format == kQ4K || format == kQ5K) {
@@ -139,6 +193,7 @@ INLINE void dequantize_octets(const BlockJob* job, GLOBAL uchar* values, GLOBAL 
   UNROLL
   for (int i = 0; i < kOctetsOfThread; ++i) {
     if (first + i * threads >= job->walk.count) break;
+    if (format == kIntegers) octets[i] = decode_integers(job, words[i]);
     if (job->real == kRealF16) {
       write_values(job, values + places[i], octets[i], kRealF16);
     } else {

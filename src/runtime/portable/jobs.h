@@ -31,7 +31,6 @@ typedef struct {
   Transposition matrices;
   uint tiles_across;
   uint tiles_down;
-  uint band;  // Tiles are taken in bands this many deep, each column by column.
   uint log_threads_across;
   uint threads_down;
   uint is_source_aligned;  // Whether its rows start on words.
@@ -64,7 +63,7 @@ typedef struct {
 } ConversionJob;
 
 // The quantised formats that have kernels: ggml's, and rows of integers with scales apart.
-enum BlockFormat { kQ40, kQ41, kQ50, kQ51, kQ80, kQ4K, kQ5K, kQ6K, kIntegers };
+enum BlockFormat { kQ40, kQ41, kQ50, kQ51, kQ80, kQ2K, kQ3K, kQ4K, kQ5K, kQ6K, kIntegers };
 
 // A block of 32: an f16 scale, perhaps the lowest value and the fifth bits, and then the codes.
 typedef struct {
@@ -97,7 +96,7 @@ typedef struct {
   int bits;
   int scale_real;
   int has_zero_points;
-  int codes_alignment;
+  int group_shift;  // log2 of the octets in a group, or -1 if they are no power of two.
   int trials;
   float first_stretch;
   float last_stretch;

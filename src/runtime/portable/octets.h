@@ -25,6 +25,8 @@ INLINE uint limited_code(int real, float limit, float value) {
 
 // Eight fields of up to 8 bits. `alignment` is that of the bytes that they fill.
 INLINE ulong load_fields(GLOBAL const uchar* bytes, int bits, int alignment) {
+  if (bits == 1) return *bytes;
+  if (bits == 2 && alignment >= 2) return *(GLOBAL const ushort*)bytes;
   if (bits == 4 && alignment >= 4) return *(GLOBAL const uint*)bytes;
   if (bits == 8 && alignment >= 8) return *(GLOBAL const ulong*)bytes;
   ulong fields = 0;

@@ -131,11 +131,8 @@ INLINE void transpose_tile(const TilesJob* job, GLOBAL uchar* target, GLOBAL con
 
   const uint tiles = job->tiles_across * job->tiles_down;
   const Place batch = locate(&matrices->batches, tile / tiles);
-  const uint above_band = tile % tiles / (job->band * job->tiles_across) * job->band;
-  const uint in_band = tile % tiles - above_band * job->tiles_across;
-  const uint depth = at_most(job->tiles_down - above_band, job->band);
-  const long first_column = (long)(in_band / depth) * tile_columns;
-  const long first_row = (long)(above_band + in_band % depth) * tile_rows;
+  const long first_column = (long)(tile % tiles % job->tiles_across) * tile_columns;
+  const long first_row = (long)(tile % tiles / job->tiles_across) * tile_rows;
   const uint columns = at_most(matrices->across.count - first_column, tile_columns);
   const uint rows = at_most(matrices->down.count - first_row, tile_rows);
 
