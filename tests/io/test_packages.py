@@ -149,8 +149,11 @@ def test_compressed_tensors_reads_gptq_and_awq_unchanged(subtile, tmp_path, kind
     assert_array_equal(values, EVERY_KIND[kind].values)
 
 
+INTEGERS = [f"{family}{bits}g32" for family in ("int", "uint") for bits in range(1, 9)]
+
+
 @pytest.mark.parametrize(
-    "form", ["int4g32", "uint4g32", "int3g64", "int8", "fp8", "fp8g32x32", "nvfp4", "mxfp4", "nf4"]
+    "form", [*INTEGERS, "int3g64", "int8", "fp8", "fp8g32x32", "nvfp4", "mxfp4", "nf4"]
 )
 def test_transformers_runs_our_folder(subtile, decode, tmp_path, form):
     pytest.importorskip("bitsandbytes" if form == "nf4" else "compressed_tensors")
