@@ -20,12 +20,34 @@ enum class Activations {
   kFp8,    ///< To E4M3 with a scale for each block of k.
 };
 
+/// What a gated product applies to the first half of its sums, before it multiplies them by the
+/// second.
+enum class Gate {
+  kNone,
+  kSilu,      ///< `a / (1 + exp(−a))`.
+  kGelu,      ///< `a · (1 + erf(a / √2)) / 2`.
+  kGeluTanh,  ///< Its usual approximation, `a · (1 + tanh(√(2/π) · (a + 0.044715 a³))) / 2`.
+};
+
 struct MatmulOptions {
   Stream stream;
   /// Scratch on the weights' device, of any format and at least `workspace_bytes`. Without it, a
   /// product that needs scratch allocates some.
   std::optional<Tensor> workspace;
   Activations activations = Activations::kExact;
+  /// Added to the sums: f16, bf16 or f32, with one value for each, and `[E, N]` for experts.
+  std::optional<Tensor> bias;
+  /// Makes y half as wide. It comes after the bias.
+  Gate gate = Gate::kNone;
+  /// Adds the result to y.
+  bool accumulate = false;
+  /// `y[..., K] = x[..., N] · W`, as a gradient needs it. Not with a gate or experts.
+  bool transposed = false;
+  /// For weights `[E, N, K]`: i32 or i64 indices on their device. Their shape is x's without K, or
+  /// that and one more extent T, which gives `y[..., T, N]`. An index out of range gives zeros.
+  std::optional<Tensor> experts;
+  /// Makes the bits of a row of y independent of the other rows, and of how many there are.
+  bool batch_invariant = false;
   /// On CUDA, lets the product start reading its weights while the stream's previous kernel ends.
   bool overlap = true;
   /// One of `Explanation::plans`, to run in place of the planner's choice. For tests and tuning:
@@ -33,9 +55,10 @@ struct MatmulOptions {
   std::string_view plan;
 };
 
-/// `y[..., N] = x[..., K] · Wᵀ`, queued on the stream. x is f16, bf16 or f32; y has x's format or
-/// f32, and shares no memory with x. Given a workspace, the call does not allocate, wait or
-/// compile, so a CUDA graph can capture it. The same call gives the same bits on every run.
+/// `y[..., N] = x[..., K] · Wᵀ`, queued on the stream. x is any view of f16, bf16 or f32; y is
+/// dense, has x's format or f32, and shares no memory with x. Given a workspace, the call does not
+/// allocate, wait or compile, so a CUDA graph can capture it. The same call gives the same bits on
+/// every run.
 SUBTILE_API void matmul(const Tensor& x, const Weights& weights, const Tensor& y,
                         const MatmulOptions& options = {});
 

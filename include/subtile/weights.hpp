@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include <subtile/export.hpp>
 #include <subtile/tensor.hpp>
@@ -14,15 +15,21 @@ struct WeightsState;
 /// number of threads may multiply by it at once.
 class SUBTILE_API Weights {
  public:
-  /// `[N, K]`.
+  /// `[N, K]`, or `[E, N, K]` for a stack of experts.
   const Extents& shape() const;
-  /// The format that it was prepared from.
+  /// The format that it was prepared from, or that of the first of joined weights.
   const Format& format() const;
   Device device() const;
   /// The memory that it takes on the device, padding included.
   std::int64_t bytes() const;
   /// The same weights in storage of their own.
   Weights clone() const;
+  /// The indices from `start` up to `stop` of one dimension, in storage of their own. They may cut
+  /// through a group, and no value changes.
+  Weights slice(int dimension, std::int64_t start, std::int64_t stop) const;
+  /// Replaces the values in place by a tensor's of the same shape and format, so that a captured
+  /// graph sees them too. It waits for `stream`, and no other work may be using the weights.
+  void reload(const Tensor& tensor, Stream stream = {}) const;
 
   /// For the library's own use.
   explicit Weights(std::shared_ptr<const WeightsState> state) : state_(std::move(state)) {}
@@ -32,12 +39,21 @@ class SUBTILE_API Weights {
   std::shared_ptr<const WeightsState> state_;
 };
 
-/// Lays out an `[N, K]` tensor for `device` without changing any value. The result is ready for
-/// every stream on return, and does not refer to `tensor`.
+/// Lays out an `[N, K]` or `[E, N, K]` tensor for `device` without changing any value. The result
+/// is ready for every stream on return, and does not refer to `tensor`.
 SUBTILE_API Weights prepare(const Tensor& tensor, Device device);
 
 /// The same, for the device that the tensor is on.
 SUBTILE_API Weights prepare(const Tensor& tensor);
+
+/// `prepare(tensor, device).slice(dimension, start, stop)`, without reading other rows of a tensor
+/// on the CPU, or taking more of the device than the slice needs.
+SUBTILE_API Weights prepare(const Tensor& tensor, Device device, int dimension, std::int64_t start,
+                            std::int64_t stop);
+
+/// Weights of one device, K and number of experts, side by side along N. They may differ in format,
+/// and share their storage with the result, so reloading a part changes it too.
+SUBTILE_API Weights join(const std::vector<Weights>& parts);
 
 /// What `prepare(tensor, device).bytes()` would be, without preparing anything.
 SUBTILE_API std::int64_t prepared_bytes(const Tensor& tensor, Device device);

@@ -9,15 +9,29 @@
 #include <subtile/device.hpp>
 #include <subtile/matmul.hpp>
 
+#include "base/arithmetic.hpp"
 #include "base/function_ref.hpp"
 #include "formats/lowering.hpp"
 #include "runtime/region.hpp"
 
 namespace subtile {
 
+/// A stack of experts is prepared as one matrix, each expert's rows padded to a multiple of this.
+inline constexpr int kExpertRowMultiple = 32;
+
+/// How a matrix divides into experts. Each row of y takes one of them.
+struct Stack {
+  /// Zero where the matrix is multiplied whole.
+  std::int64_t experts = 0;
+  /// Of one expert, without the padding.
+  std::int64_t rows = 0;
+
+  std::int64_t padded_rows() const { return round_up(rows, kExpertRowMultiple); }
+};
+
 /// All that a planner may know of a product, beside the weights and the device.
 struct Problem {
-  /// Rows of x. Like N and K, at least 1: empty products never reach a back end.
+  /// Rows of y. Like N and K, at least 1: empty products never reach a back end.
   std::int64_t m = 1;
   Real input = Real::kF32;
   /// Whether x starts on a multiple of 16 bytes. It always starts on a multiple of its element.
@@ -25,6 +39,11 @@ struct Problem {
   Activations activations = Activations::kExact;
   /// A plan to force, or empty. One that `Prepared::plans` does not list is an error.
   std::string_view plan;
+  /// Whether the bits of a row of y must be the same for any `m`, and any place among the rows.
+  bool is_batch_invariant = false;
+  /// `y[m, K] = x[m, N] · W`. Never with a stack.
+  bool is_transposed = false;
+  Stack stack;
 };
 
 /// The memory of one product, all of it checked for device and size.
@@ -37,6 +56,33 @@ struct Operands {
   const Region& workspace;
   Stream stream;
   bool overlap;
+  /// The elements from one row of y to the next. What lies between them is left alone.
+  std::int64_t y_stride = 0;
+  /// Whether the result is added to y, with one rounding.
+  bool accumulates = false;
+  /// Null, or a value to add for each column of y. Each expert has its own, `bias_stride` apart.
+  const Region* bias = nullptr;
+  Real bias_type = Real::kF32;
+  std::int64_t bias_stride = 0;
+  /// With a stack: the expert of each row of y, as integers of 4 or 8 bytes. One that is out of
+  /// range makes the row's result zero, bias included.
+  const Region* experts = nullptr;
+  int expert_bytes = 4;
+  /// With a stack: row i of y takes row `i / repeats` of x.
+  std::int64_t repeats = 1;
+};
+
+/// `y[m, width] = gate(sums[:, :width]) · sums[:, width:]`, from dense f32 sums.
+struct Gating {
+  const Region& sums;
+  const Region& y;
+  Real output;
+  std::int64_t m;
+  std::int64_t width;
+  Gate gate;
+  bool accumulates;
+  Stream stream;
+  bool overlap;
 };
 
 /// Weights in one back end's layout, with the kernels that read it.
@@ -46,6 +92,12 @@ class Prepared {
 
   virtual std::int64_t bytes() const = 0;
   virtual std::unique_ptr<Prepared> clone() const = 0;
+  /// Takes the values of `other`, of this back end and device, without moving its own memory, and
+  /// is complete on return. Both have equal `LoweredMatrix` sizes and encodings.
+  virtual void overwrite(const Prepared& other) = 0;
+  /// The weights as the lowering that they were prepared from gave them, in the same
+  /// `LoweredMatrix`. It holds its own copy on the host, or borrows from this object.
+  virtual std::unique_ptr<Lowering> read_back() const = 0;
 
   /// The names of all legal plans, the planner's choice first. Ignores `Problem::plan`.
   virtual std::vector<std::string> plans(const Problem& problem) const = 0;
@@ -85,6 +137,9 @@ class Backend {
   virtual void download(void* target, const Region& source, Stream stream) = 0;
   virtual void copy(const Region& target, const Region& source, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+
+  /// Like `Prepared::multiply`, it neither allocates, waits nor compiles once weights are prepared.
+  virtual void gate(const Gating& gating) = 0;
 
   virtual std::int64_t prepared_bytes(const LoweredMatrix& matrix) const = 0;
   virtual std::unique_ptr<Prepared> prepare(const Lowering& lowering) = 0;
