@@ -40,7 +40,8 @@ void sweep(const std::vector<Weights>& copies, const Format& input, std::int64_t
   const Tensor y = empty({m, weights.shape()[0]}, input, device);
   MatmulOptions options{.workspace = empty({workspace_bytes(x, weights)}, "u8", device)};
 
-  const auto& prepared = static_cast<const cuda::CudaWeights&>(*weights.state().prepared);
+  const auto& prepared =
+      static_cast<const cuda::CudaWeights&>(*weights.state().segments.front().prepared);
   const cuda::Task task = prepared.task_of({.m = m, .input = real_type(input, "x")});
   const auto estimate = [&](const cuda::Plan& plan) {
     return cuda::estimate_microseconds(plan, task, prepared.card());

@@ -74,7 +74,7 @@ SUBTILE_API std::int64_t workspace_bytes(const Tensor& x, const Weights& weights
 struct Explanation {
   /// The plan that would run.
   std::string kernel;
-  /// Every legal plan, the planner's choice first.
+  /// Every legal plan, the planner's choice first. Empty for weights joined from several formats.
   std::vector<std::string> plans;
   std::int64_t workspace_bytes = 0;
 };

@@ -30,6 +30,8 @@ class SUBTILE_API Weights {
   /// Replaces the values in place by a tensor's of the same shape and format, so that a captured
   /// graph sees them too. It waits for `stream`, and no other work may be using the weights.
   void reload(const Tensor& tensor, Stream stream = {}) const;
+  /// The same from weights that were prepared, sliced and joined as these were.
+  void reload(const Weights& other, Stream stream = {}) const;
 
   /// For the library's own use.
   explicit Weights(std::shared_ptr<const WeightsState> state) : state_(std::move(state)) {}
@@ -51,8 +53,8 @@ SUBTILE_API Weights prepare(const Tensor& tensor);
 SUBTILE_API Weights prepare(const Tensor& tensor, Device device, int dimension, std::int64_t start,
                             std::int64_t stop);
 
-/// Weights of one device, K and number of experts, side by side along N. They may differ in format,
-/// and share their storage with the result, so reloading a part changes it too.
+/// Weights that differ only in N and in format, side by side along N in storage of their own.
+/// Neighbours of one format are multiplied in one launch.
 SUBTILE_API Weights join(const std::vector<Weights>& parts);
 
 /// What `prepare(tensor, device).bytes()` would be, without preparing anything.

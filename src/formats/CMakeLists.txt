@@ -13,7 +13,8 @@ set(sources
   layout_names.cpp
   lowering.cpp
   registry.cpp
-  scale_array.cpp)
+  scale_array.cpp
+  selection.cpp)
 target_sources(subtile_internal PRIVATE ${sources})
 
 # No fused multiply-add, so that every machine decodes and writes the same bits. No traps, so that

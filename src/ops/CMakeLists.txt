@@ -1,6 +1,7 @@
 target_sources(subtile_internal PRIVATE
   benchmark.cpp
   block_plan.cpp
+  call.cpp
   check.cpp
   convert.cpp
   convert_choice.cpp
@@ -9,6 +10,7 @@ target_sources(subtile_internal PRIVATE
   devices.cpp
   dlpack.cpp
   matmul.cpp
+  prepare.cpp
   print.cpp
   quantize.cpp
   relative_error.cpp

@@ -1,16 +1,11 @@
 #include "ops/weights.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile {
-namespace {
-
-Weights make_weights(WeightsState state) {
-  return Weights(std::make_shared<const WeightsState>(std::move(state)));
-}
-
-}  // namespace
 
 void check_is_matrix(const Tensor& tensor) {
   if (tensor.shape().size() != 2) {
@@ -19,16 +14,16 @@ void check_is_matrix(const Tensor& tensor) {
 }
 
 Extents product_shape(const Extents& x, const Extents& weights) {
-  check_depth(x, weights);
+  check_depth(x, weights, weights[1]);
   Extents shape = x;
   shape.back() = weights[0];
   return shape;
 }
 
-void check_depth(const Extents& x, const Extents& weights) {
-  if (x.empty() || x.back() != weights[1]) {
+void check_depth(const Extents& x, const Extents& weights, std::int64_t depth) {
+  if (x.empty() || x.back() != depth) {
     fail("x is {} but the weights are {}: x's last extent must be {}", describe(x),
-         describe(weights), weights[1]);
+         describe(weights), depth);
   }
 }
 
@@ -41,39 +36,67 @@ Real real_type(const Format& format, std::string_view role) {
 const Extents& Weights::shape() const { return state_->shape; }
 const Format& Weights::format() const { return state_->format; }
 Device Weights::device() const { return state_->device; }
-std::int64_t Weights::bytes() const { return state_->prepared ? state_->prepared->bytes() : 0; }
+
+std::int64_t Weights::bytes() const {
+  std::int64_t total = 0;
+  for (const Segment& segment : state_->segments) total += segment.prepared->bytes();
+  return total;
+}
 
 Weights Weights::clone() const {
-  if (!state_->prepared) return *this;
-  return make_weights({shape(), format(), device(), state_->prepared->clone()});
-}
-
-Weights prepare(const Tensor& tensor, Device device) {
-  check_is_matrix(tensor);
-  WeightsState state{tensor.shape(), tensor.format(), device};
-  if (tensor.size() > 0) {
-    const Tensor on_host = dense(to(tensor, Device()));
-    const PackedMatrix matrix = packed_matrix(on_host);
-    state.prepared = backend_of(device).prepare(*tensor.format().codec().lower(matrix));
+  WeightsState state{shape(), format(), device()};
+  for (const Segment& segment : state_->segments) {
+    state.segments.push_back({segment.rows, segment.matrix, segment.prepared->clone()});
   }
-  return make_weights(std::move(state));
+  return Weights(std::make_shared<const WeightsState>(std::move(state)));
 }
 
-Weights prepare(const Tensor& tensor) { return prepare(tensor, tensor.device()); }
+void Weights::reload(const Weights& other, Stream stream) const {
+  const auto is_alike = [](const Segment& a, const Segment& b) {
+    return a.rows == b.rows && a.matrix.encoding == b.matrix.encoding &&
+           a.matrix.columns == b.matrix.columns &&
+           a.matrix.column_sources.size() == b.matrix.column_sources.size();
+  };
+  if (other.shape() != shape() || other.device() != device() ||
+      !std::ranges::equal(state_->segments, other.state_->segments, is_alike)) {
+    fail(
+        "{} weights of {} on {} cannot be reloaded from {} ones of {} on {}, which are laid out "
+        "differently",
+        format().name(), describe(shape()), device().name(), other.format().name(),
+        describe(other.shape()), other.device().name());
+  }
+  if (other.state_ == state_) return;
+  backend_of(device()).synchronize(stream);
+  for (std::size_t index = 0; index < state_->segments.size(); ++index) {
+    const Segment& source = other.state_->segments[index];
+    const Segment& target = state_->segments[index];
+    target.prepared->overwrite(*source.prepared);
+    target.matrix.column_sources = source.matrix.column_sources;
+  }
+}
 
-std::int64_t prepared_bytes(const Tensor& tensor, Device device) {
-  check_is_matrix(tensor);
-  if (tensor.size() == 0) return 0;
-  const Tensor on_host = dense(to(tensor, Device()));
-  const PackedMatrix matrix = packed_matrix(on_host);
-  return backend_of(device).prepared_bytes(tensor.format().codec().lower(matrix)->matrix());
+void Weights::reload(const Tensor& tensor, Stream stream) const {
+  reload(prepare(tensor, device()), stream);
 }
 
 Tensor dequantize(const Weights& weights, const Format& format, Stream stream) {
   const Real type = real_type(format, "the result of dequantize");
-  Tensor result = empty(weights.shape(), format, weights.device());
-  if (const auto& prepared = weights.state().prepared) {
-    prepared->dequantize(result.state().parts.front(), type, stream);
+  const WeightsState& state = weights.state();
+  Tensor result = empty(state.shape, format, state.device);
+  const int dimension = state.is_stack() ? 1 : 0;
+  std::int64_t first = 0;
+  for (const Segment& segment : state.segments) {
+    const Tensor part = result.slice(dimension, first, first + segment.rows);
+    first += segment.rows;
+    if (part.is_dense() && state.padded(segment.rows) == segment.rows) {
+      segment.prepared->dequantize(part.state().parts.front(), type, stream);
+      continue;
+    }
+    const Extents shape{state.experts(), state.padded(segment.rows), state.columns()};
+    const Region room = backend_of(state.device).scratch(size_of(shape) * bytes_of(type), stream);
+    segment.prepared->dequantize(room, type, stream);
+    copy(part, make_tensor({shape, format, state.device, {room}}).slice(1, 0, segment.rows),
+         stream);
   }
   return result;
 }

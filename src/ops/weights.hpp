@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include <subtile/weights.hpp>
 
@@ -9,22 +10,40 @@
 
 namespace subtile {
 
+/// A run of rows with one encoding. In a stack it has those rows of every expert.
+struct Segment {
+  /// Of one expert.
+  std::int64_t rows;
+  /// Reloading changes its order of columns, as it changes what `prepared` points to.
+  mutable LoweredMatrix matrix;
+  std::unique_ptr<Prepared> prepared;
+};
+
 struct WeightsState {
   Extents shape;
   Format format;
   Device device;
-  /// Null if the matrix has no elements.
-  std::unique_ptr<Prepared> prepared;
+  /// Side by side along N. There are none if the weights have no elements.
+  std::vector<Segment> segments;
+
+  bool is_stack() const { return shape.size() == 3; }
+  std::int64_t experts() const { return is_stack() ? shape.front() : 1; }
+  std::int64_t rows() const { return shape[shape.size() - 2]; }
+  std::int64_t columns() const { return shape.back(); }
+  /// From one expert to the next, in the prepared matrix of a segment of that many rows.
+  std::int64_t padded(std::int64_t count) const {
+    return is_stack() ? round_up(count, kExpertRowMultiple) : count;
+  }
 };
 
 /// Throws unless the tensor has the two dimensions of weights.
 void check_is_matrix(const Tensor& tensor);
 
-/// Throws unless x's last extent is the weights' K.
-void check_depth(const Extents& x, const Extents& weights);
-
-/// The shape of `x · Wᵀ`. Throws as `check_depth` does.
+/// The shape of `x · Wᵀ`. Throws unless x's last extent is the weights' K.
 Extents product_shape(const Extents& x, const Extents& weights);
+
+/// Throws unless x's last extent is `depth`.
+void check_depth(const Extents& x, const Extents& weights, std::int64_t depth);
 
 /// The type of an f16, bf16 or f32 tensor. Throws for any other, calling it `role`.
 Real real_type(const Format& format, std::string_view role);

@@ -1,0 +1,28 @@
+#pragma once
+
+// Lowerings that take some of another's rows or columns, and change no value. Each borrows its
+// source.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "formats/lowering.hpp"
+
+namespace subtile {
+
+struct RowSource {
+  const Lowering* lowering;
+  std::int64_t row;
+};
+
+/// `rows` rows, each from where `source` says. All the sources differ from `like` only in their
+/// rows.
+std::unique_ptr<Lowering> select_rows(LoweredMatrix like, std::int64_t rows,
+                                      std::function<RowSource(std::int64_t)> source);
+
+/// The columns of x from `start` up to `stop`, of which there is at least one.
+std::unique_ptr<Lowering> select_columns(const Lowering& source, std::int64_t start,
+                                         std::int64_t stop);
+
+}  // namespace subtile
