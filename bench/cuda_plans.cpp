@@ -40,17 +40,19 @@ void sweep(const std::vector<Weights>& copies, const Format& input, std::int64_t
   const Tensor y = empty({m, weights.shape()[0]}, input, device);
   MatmulOptions options{.workspace = empty({workspace_bytes(x, weights)}, "u8", device)};
 
-  const auto& prepared =
-      static_cast<const cuda::CudaWeights&>(*weights.state().segments.front().prepared);
-  const cuda::Task task = prepared.task_of({.m = m, .input = real_type(input, "x")});
+  const Problem problem{.m = m, .input = real_type(input, "x")};
+  const Prepared& stored = *weights.state().segments.front().prepared;
+  const cuda::Multiplier& multiplier =
+      static_cast<const cuda::CudaWeights&>(stored).multiplier_for(problem);
+  const cuda::Task task = multiplier.task_of(problem);
   const auto estimate = [&](const cuda::Plan& plan) {
-    return cuda::estimate_microseconds(plan, task, prepared.card());
+    return cuda::estimate_microseconds(plan, task, multiplier.card());
   };
-  const double best = estimate(cuda::choose_plan(task, prepared.card()));
+  const double best = estimate(cuda::choose_plan(task, multiplier.card()));
   // Enough calls that the first, which overlaps with nothing, counts for little.
   const int calls = std::clamp(static_cast<int>(400 / best), 3, 32);
 
-  cuda::for_each_candidate(task, prepared.card(), [&](const cuda::Plan& plan) {
+  cuda::for_each_candidate(task, multiplier.card(), [&](const cuda::Plan& plan) {
     if (estimate(plan) > window * best) return;
     const std::string name = cuda::name_of(plan);
     options.plan = name;

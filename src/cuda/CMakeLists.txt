@@ -12,18 +12,23 @@ target_sources(subtile_internal PRIVATE
   backend.cpp
   copier.cu
   cost_model.cpp
+  kernel_table.cpp
   kernels/dequantize.cu
+  kernels/gate.cu
   kernels/narrow_products.cu
   kernels/narrowing.cu
   kernels/peak.cu
+  kernels/routing.cu
   kernels/staging.cu
   launch_product.cu
+  multiplier.cpp
   packing.cpp
   plan.cpp
   planner.cpp
   prepared.cpp
   row_range.cpp
-  runtime.cpp)
+  runtime.cpp
+  unpacking.cpp)
 target_compile_options(subtile_internal PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Until then it does not know nvcc's flag for C++20.

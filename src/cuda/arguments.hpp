@@ -10,11 +10,16 @@
 
 namespace subtile::cuda {
 
+/// In a stack, the geometry is one expert's, and each array goes on with the next expert's.
 struct DeviceWeights {
   Geometry geometry;
   const std::byte* tiles;
   const float* factors;  ///< Null if all are 1.
   const std::int8_t* exponents;
+
+  SUBTILE_HOST_DEVICE const std::byte* tile_row(int expert, int index) const {
+    return tiles + (expert * geometry.tile_rows + index) * geometry.tile_row_bytes;
+  }
 };
 
 /// 16-bit activations whose rows start on multiples of 16 bytes.
@@ -24,11 +29,26 @@ struct DeviceInput {
   std::int64_t part_bytes;  ///< From one part of a split x to the next.
 };
 
+/// As in `Operands`.
 struct DeviceOutput {
   void* data;
   Real type;
+  std::int64_t stride;
   /// Whether neighbouring results can be stored as one word.
   bool is_paired;
+  bool accumulates;
+  const void* bias;
+  Real bias_type;
+  std::int64_t bias_stride;
+  /// The row of y for each token, where they were sorted by expert. Otherwise null.
+  const int* token_rows;
+};
+
+/// The tokens of one patch, and the expert that they take.
+struct Route {
+  int expert;
+  int first_token;
+  int tokens;
 };
 
 /// How the work is dealt out. A patch is the rows and tokens that one cluster computes at a time.
@@ -57,8 +77,31 @@ struct Arguments {
   DeviceOutput y;
   int tokens;
   Schedule schedule;
-  /// Whether the stream's previous kernel may still be running.
-  bool is_overlapped;
+  /// For a stack, one for each patch of tokens. Otherwise null.
+  const Route* routes;
+  /// Whether weights are fetched while the stream's previous kernel may still be running.
+  bool fetches_early;
+
+  template <int Tokens>
+  SUBTILE_HOST_DEVICE Route route(int token_patch) const {
+    if (routes != nullptr) return routes[token_patch];
+    const int left = tokens - token_patch * Tokens;
+    return {0, token_patch * Tokens, left < Tokens ? left : Tokens};
+  }
+};
+
+/// What the kernel in `transposition.cuh` is told.
+struct Transposition {
+  DeviceWeights weights;
+  CodeTable table;
+  const std::int32_t* column_sources;
+  Real type;
+  /// For every row of the transpose.
+  std::int8_t exponent;
+  std::byte* target;
+  std::int64_t target_row_bytes;
+  std::int64_t target_rows;
+  std::int8_t* exponents;
 };
 
 struct Patch {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "cuda/kernels/gate.hpp"
 #include "cuda/kernels/peak.hpp"
 #include "cuda/prepared.hpp"
 #include "cuda/runtime.hpp"
@@ -81,12 +82,19 @@ class CudaBackend final : public Backend {
     check(cudaStreamSynchronize(native(stream)), "finish the stream's work");
   }
 
+  void gate(const Gating& gating) override {
+    const DeviceScope scope(index_);
+    launch_gate(gating, gating.overlap && card().has_clusters);
+  }
+
   std::int64_t prepared_bytes(const LoweredMatrix& matrix) const override {
     return CudaWeights::bytes_for(matrix);
   }
 
   std::unique_ptr<Prepared> prepare(const Lowering& lowering) override {
-    return std::make_unique<CudaWeights>(*this, index_, card(), lowering);
+    const PackedWeights packed = pack(lowering);
+    const DeviceScope scope(index_);
+    return std::make_unique<CudaWeights>(*this, index_, card(), lowering.matrix(), packed);
   }
 
   // Replaying a graph leaves the host's launch time out, as a server that uses graphs would.

@@ -108,7 +108,7 @@ double estimate_microseconds(const Plan& plan, const Task& task, const Card& car
   const double mainloop = smooth_maximum(
       {(blocks + costs.crowding * extra_blocks) * tiles * tile, waves * turns * turn,
        waves * (turns - plan.stages * early) * (costs.fetch_latency + turn) / plan.stages,
-       task.geometry.bytes() / kBytesInMicrosecond * kClocksInMicrosecond});
+       task.matrices() * task.geometry.bytes() / kBytesInMicrosecond * kClocksInMicrosecond});
   const int sums = strips * config.tokens / 8;
   const double epilogue =
       blocks * sums *

@@ -29,7 +29,7 @@ TensorMap<2> map_input(const Arguments& arguments, int tile_tokens) {
 }  // namespace
 
 void launch_product(const void* kernel, const Config& config, const Footprint& footprint,
-                    const Card& card, Arguments arguments, Stream stream) {
+                    const Card& card, Arguments arguments, bool is_overlapped, Stream stream) {
   const Schedule& schedule = footprint.schedule;
   std::int64_t clusters = footprint.patches();
   if (schedule.stores_directly) {
@@ -39,7 +39,7 @@ void launch_product(const void* kernel, const Config& config, const Footprint& f
                .block = dim3(kWarpSize, schedule.row_warps, schedule.k_warps),
                .shared_bytes = footprint.shared_bytes,
                .cluster = schedule.split,
-               .is_overlapped = arguments.is_overlapped};
+               .is_overlapped = is_overlapped};
   TensorMap<2> x;
   if (config.has_teams()) shape.block = dim3(footprint.threads);
   if (config.mainloop == Mainloop::kWarpgroup) x = map_input(arguments, config.tokens);

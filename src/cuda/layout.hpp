@@ -77,6 +77,16 @@ struct Plane {
     // Bytes follow the order that splitting a word of nibbles gives: even slots, then odd ones.
     return (step * kLaneCodesInStep + (is_integer ? slot % 2 * 4 + slot / 2 : slot)) * width;
   }
+
+  /// The bit of the plane that holds the code at a row and column of its strip: the inverse of
+  /// `FragmentA::position`, with the rows as `first_row_of_lane` deals them.
+  SUBTILE_HOST_DEVICE constexpr int bit_in_strip(Values values, unsigned row,
+                                                 unsigned column) const {
+    const int lane = row / 2 * 4 + column % 8 / 2;
+    const int element = column % Step::kC / 8 * 4 + row % 2 * 2 + column % 2;
+    const int bit = bit_of_code(values, column / Step::kC, element);
+    return byte_of_word(lane, bit / 32) * 8 + bit % 32;
+  }
 };
 
 /// The plane of a code's low bits: the largest power of two that fits.

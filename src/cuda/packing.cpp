@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <optional>
 
 #include <subtile/core/narrow_float.hpp>
-#include <subtile/tile/fragment.hpp>
 
 #include "base/fail.hpp"
 #include "cuda/row_range.hpp"
@@ -27,15 +25,9 @@ class PlaneWriter {
  public:
   PlaneWriter(Plane plane, Values values) : width_(plane.width) {
     if (width_ == 0) return;
-    for (int step = 0; step < kStepsInStrip; ++step) {
-      for (int lane = 0; lane < kWarpSize; ++lane) {
-        for (int element = 0; element < kLaneCodesInStep; ++element) {
-          const Position at = FragmentA<half_t>::position(lane, element);
-          const int bit = plane.bit_of_code(values, step, element);
-          bits_[first_row_of_lane(lane) + at.row / 8][step * Step::kC + at.column] =
-              plane.byte_of_word(lane, bit / 32) * 8 + bit % 32;
-        }
-      }
+    for (int row = 0; row < Step::kH; ++row) {
+      for (int column = 0; column < Tile::kC; ++column)
+        bits_[row][column] = plane.bit_in_strip(values, row, column);
     }
   }
 
@@ -145,10 +137,9 @@ PackedWeights pack(const Lowering& lowering) {
   const RowRanges ranges(encoding);
 
   std::vector<std::byte> bytes(geometry.bytes());
-  std::atomic<bool> fits_f16 = true;
-  std::atomic<bool> fits_one_step = true;
   const int workers = threads();
   std::vector<std::optional<LoweredRow>> scratch(workers);
+  std::vector<RowRange> found(geometry.rows);
   parallel_for(geometry.tile_rows, workers, [&](std::int64_t tile_row, int worker) {
     std::optional<LoweredRow>& slot = scratch[worker];
     LoweredRow& source = slot ? *slot : slot.emplace(encoding, geometry.padded_columns());
@@ -159,13 +150,20 @@ PackedWeights pack(const Lowering& lowering) {
         writer.write(&bytes[tile_row * geometry.tile_row_bytes], index, row - first, source);
       }
       const RowRange range = ranges.measure(source, geometry.columns);
-      if (!range.fits_f16) fits_f16 = false;
-      if (!range.fits_one_step) fits_one_step = false;
+      found[row] = range;
       store(&bytes[geometry.exponents_start()], row, range.exponent);
       if (geometry.has_factors) store(&bytes[geometry.factors_start()], row, source.factor);
     }
   });
-  return {std::move(bytes), fits_f16, fits_one_step};
+  PackedWeights packed{std::move(bytes)};
+  Magnitudes all;
+  for (const RowRange& range : found) {
+    packed.worst_row.fits_f16 &= range.fits_f16;
+    packed.worst_row.fits_one_step &= range.fits_one_step;
+    all.add(range.magnitudes.smallest, range.magnitudes.largest);
+  }
+  packed.whole_range = range_of(all);
+  return packed;
 }
 
 }  // namespace subtile::cuda

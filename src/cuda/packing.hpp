@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda/layout.hpp"
+#include "cuda/row_range.hpp"
 #include "formats/lowering.hpp"
 
 namespace subtile::cuda {
@@ -12,9 +13,10 @@ namespace subtile::cuda {
 /// The bytes of a prepared matrix, on the host.
 struct PackedWeights {
   std::vector<std::byte> bytes;
-  /// As in `RowRange`, for every row.
-  bool fits_f16 = true;
-  bool fits_one_step = true;
+  /// Whether every row fits, each under its own exponent.
+  RowRange worst_row;
+  /// The same for all rows under one exponent, which their transpose needs.
+  RowRange whole_range;
 };
 
 /// Throws if an extent is beyond what the kernels index.

@@ -75,7 +75,8 @@ Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
     resident_blocks = std::min(resident_blocks, plan.blocks);
   }
 
-  const int token_patches = divide_up(task.tokens, config.tokens);
+  // At worst, the last patch of each expert has one token.
+  const int token_patches = task.matrices() + (task.tokens - task.matrices()) / config.tokens;
   // A third of L2, as each half of the chip keeps its own copy of what both read.
   const std::int64_t band = card.cache_bytes / 3 / x_bytes / task.geometry.tile_columns;
   const int bands = divide_up(token_patches, std::max<std::int64_t>(band, 1));
@@ -88,8 +89,9 @@ Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
                        .split_inverse = divide_up(1 << 16, plan.split),
                        .row_patches = divide_up(task.geometry.rows, patch_rows),
                        .token_patches = token_patches,
-                       .band = divide_up(token_patches, bands),
-                       .stores_directly = has_teams && plan.split == 1 && can_store_directly},
+                       .band = task.experts > 0 ? 1 : divide_up(token_patches, bands),
+                       .stores_directly =
+                           has_teams && plan.split == 1 && task.experts == 0 && can_store_directly},
           .patch_rows = patch_rows,
           .x_rows = x_rows,
           .threads = threads,

@@ -3,6 +3,7 @@
 // A plan is every choice about one launch. This file says which plans are legal and what follows
 // from one; `planner.hpp` picks among them.
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,15 +16,28 @@ namespace subtile::cuda {
 
 inline constexpr int kMostResidentBlocks = 16;
 
-/// A product, as far as it matters to the choice of a plan.
-struct Task {
-  Geometry geometry;
-  int tokens;
+/// What can differ between products with the same weights.
+struct Demands {
+  int tokens = 0;
   /// Whether it takes `Mainloop::kSplit`.
-  bool needs_split;
-  bool has_fixed_decoder;
+  bool needs_split = false;
   /// The index in `kNarrowKinds`, if the caller and the weights allow `Mainloop::kNarrow`.
   std::optional<int> narrow_kind;
+  /// Zero unless the weights are a stack.
+  int experts = 0;
+  bool is_batch_invariant = false;
+
+  friend bool operator==(const Demands&, const Demands&) = default;
+};
+
+/// A product, as far as it matters to the choice of a plan.
+struct Task : Demands {
+  /// In a stack, one expert's.
+  Geometry geometry;
+  bool has_fixed_decoder;
+
+  /// The most matrices that it reads.
+  int matrices() const { return std::clamp(experts, 1, tokens); }
 };
 
 /// The fields between the first and the last are `Schedule`'s.
@@ -65,7 +79,7 @@ struct Footprint {
   std::int64_t blocks() const { return patches() * schedule.split; }
 };
 
-/// `can_store_directly` says that y is paired and of 16 bits.
+/// `can_store_directly` says that y is paired, of 16 bits and not added to.
 Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
                        bool can_store_directly = true);
 

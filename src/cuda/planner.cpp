@@ -1,7 +1,6 @@
 #include "cuda/planner.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <tuple>
 
@@ -23,8 +22,10 @@ std::optional<Plan> complete(Plan plan, const Task& task, const Card& card) {
   if (!is_legal(plan, task, card)) return std::nullopt;
   Footprint footprint = footprint_of(plan, task, card);
   // Splitting k costs a reduction, which pays only while the card has idle multiprocessors.
-  if (plan.split > 1 && footprint.blocks() > std::int64_t{8} * card.multiprocessors)
+  if (plan.split > 1 && !task.is_batch_invariant &&
+      footprint.blocks() > std::int64_t{8} * card.multiprocessors) {
     return std::nullopt;
+  }
 
   // A brief kernel gains most from room for a second one, which then loads its weights early. A
   // long one needs its blocks to be spread evenly.
@@ -59,18 +60,38 @@ std::optional<Plan> complete(Plan plan, const Task& task, const Card& card) {
 bool is_outclassed(const Plan& plan, const Task& task, const Card& card) {
   const Config& config = kConfigs[plan.config];
   if (config.has_teams()) return false;
-  if (task.tokens <= 8) return plan.row_warps > 2 || config.tokens > 8;
+  const int tokens = divide_up(task.tokens, task.matrices());
+  if (tokens <= 8) return plan.row_warps > 2 || config.tokens > 8;
   if (config.mainloop == Mainloop::kSplit) return false;
   if (card.has_wgmma) return true;
   // Narrow tiles decode each weight again and again, which pays only to fill the card.
-  return 2 * config.tokens <= std::min(task.tokens, 64) &&
+  return 2 * config.tokens <= std::min(tokens, 64) &&
          footprint_of(plan, task, card).patches() > std::int64_t{4} * card.multiprocessors;
+}
+
+/// What fixes the order in which a row's terms are added. The width of a tile does not.
+std::tuple<bool, int, int> order_of(const Plan& plan) {
+  return {kConfigs[plan.config].has_teams(), plan.split, plan.k_warps};
+}
+
+/// The order that a batch-invariant product keeps: the best for a batch of middling size.
+std::tuple<bool, int, int> invariant_order(Task task, const Card& card) {
+  task.tokens = 64 * std::max(task.experts, 1);
+  task.is_batch_invariant = false;
+  return order_of(choose_plan(task, card));
 }
 
 }  // namespace
 
+bool can_force(const Plan& plan, const Task& task, const Card& card) {
+  return is_legal(plan, task, card) &&
+         (!task.is_batch_invariant || order_of(plan) == invariant_order(task, card));
+}
+
 void for_each_candidate(const Task& task, const Card& card, FunctionRef<void(const Plan&)> visit) {
+  const auto order = task.is_batch_invariant ? invariant_order(task, card) : order_of({});
   const auto offer = [&](const Plan& shape) {
+    if (task.is_batch_invariant && order_of(shape) != order) return;
     if (const std::optional<Plan> plan = complete(shape, task, card)) visit(*plan);
   };
   for (int config = 0; config < std::ssize(kConfigs); ++config) {
@@ -92,13 +113,12 @@ void for_each_candidate(const Task& task, const Card& card, FunctionRef<void(con
 
 Plan choose_plan(const Task& task, const Card& card) {
   std::optional<Plan> best;
-  double best_time = std::numeric_limits<double>::infinity();
+  std::pair<bool, double> best_rank;
   for_each_candidate(task, card, [&](const Plan& plan) {
-    if (is_outclassed(plan, task, card)) return;
-    const double time = estimate_microseconds(plan, task, card);
-    if (time < best_time) {
+    const std::pair rank{is_outclassed(plan, task, card), estimate_microseconds(plan, task, card)};
+    if (!best || rank < best_rank) {
       best = plan;
-      best_time = time;
+      best_rank = rank;
     }
   });
   if (!best) {

@@ -7,6 +7,9 @@
 
 namespace subtile::cuda {
 
+/// Whether a plan is legal, and keeps the order of sums if the task demands that.
+bool can_force(const Plan& plan, const Task& task, const Card& card);
+
 /// Visits each config with each arrangement of warps and blocks, at the depth that suits it.
 void for_each_candidate(const Task& task, const Card& card, FunctionRef<void(const Plan&)> visit);
 

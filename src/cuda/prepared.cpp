@@ -1,79 +1,32 @@
 #include "cuda/prepared.hpp"
 
-#include <algorithm>
-#include <utility>
-
-#include "base/fail.hpp"
-#include "cuda/decoders.hpp"
+#include "cuda/kernel_table.hpp"
 #include "cuda/kernels/dequantize.hpp"
-#include "cuda/kernels/staging.hpp"
-#include "cuda/launch_product.hpp"
-#include "cuda/narrow_decoder.hpp"
-#include "cuda/narrow_layout.hpp"
-#include "cuda/packing.hpp"
-#include "cuda/planner.hpp"
 #include "cuda/runtime.hpp"
+#include "cuda/unpacking.hpp"
 
 namespace subtile::cuda {
 namespace {
 
-constexpr int kStagingAlignment = 256;
-
-template <int... Decoders>
-const ProductKernels& kernels_of(int decoder, std::integer_sequence<int, Decoders...>) {
-  constexpr std::array kFinders = {&product_kernels<Decoders>...};
-  return kFinders[decoder]();
+std::int64_t transpose_bytes(const Geometry& geometry) {
+  return round_up(geometry.bytes(), kWorkspaceAlignment) + kWorkspaceAlignment;
 }
-
-const ProductKernels& kernels_of(int decoder) {
-  return kernels_of(decoder, std::make_integer_sequence<int, kDecoders.size()>());
-}
-
-/// Lets a kernel use all of shared memory. This also loads it, which a product then need not do.
-void load_kernel(const void* kernel, const Card& card) {
-  if (kernel == nullptr) return;
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-  const int room = card.block_shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
-  if (attributes.maxDynamicSharedSizeBytes == room) return;  // Done by an earlier `prepare`.
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
-        "reserve shared memory");
-}
-
-bool is_narrow(const Plan& plan) { return kConfigs[plan.config].mainloop == Mainloop::kNarrow; }
 
 }  // namespace
 
-CudaWeights::CudaWeights(Backend& backend, int index, const Card& card, const Lowering& lowering)
+CudaWeights::CudaWeights(Backend& backend, int index, const Card& card, const LoweredMatrix& matrix,
+                         const PackedWeights& packed)
     : backend_(&backend),
       index_(index),
-      card_(card),
-      geometry_(geometry_of(lowering.matrix())),
-      source_columns_(lowering.matrix().source_columns),
-      table_(lowering.matrix().encoding.table),
-      code_tables_{make_code_table<half_t>(lowering.matrix().encoding, 1),
-                   make_code_table<bfloat16_t>(lowering.matrix().encoding, 1),
-                   make_code_table<bfloat16_t>(lowering.matrix().encoding, kSplitParts)},
-      storage_(backend.allocate(geometry_.bytes())) {
-  const PackedWeights packed = pack(lowering);
-  decoder_ = find_decoder(geometry_.layout, packed.fits_one_step);
-  fits_f16_ = packed.fits_f16;
-  backend.upload(storage_, packed.bytes.data(), {});
-  if (const std::vector<std::int32_t>& sources = lowering.matrix().column_sources;
-      !sources.empty()) {
-    column_sources_ = backend.allocate(std::ssize(sources) * 4);
-    backend.upload(column_sources_, sources.data(), {});
-  }
-
-  static std::mutex loading;
-  const std::scoped_lock lock(loading);
-  const DeviceScope scope(index_);
-  for (const auto& config : kernels_of(decoder_)) {
-    for (const void* kernel : config) load_kernel(kernel, card_);
-  }
-  for (const bool is_fp8 : {false, true}) {
-    if (const auto kind = find_narrow_kind(geometry_.layout, is_fp8))
-      load_kernel(narrow_kernel(*kind), card_);
+      matrix_(matrix),
+      whole_range_(packed.whole_range),
+      forward_(card, matrix, packed.worst_row),
+      storage_(backend.allocate(bytes_for(matrix))) {
+  const std::int64_t packed_bytes = std::ssize(packed.bytes);
+  backend.upload(storage_.subregion(0, packed_bytes), packed.bytes.data(), {});
+  if (!matrix.column_sources.empty()) {
+    backend.upload(storage_.subregion(packed_bytes, bytes() - packed_bytes),
+                   matrix.column_sources.data(), {});
   }
 }
 
@@ -83,133 +36,124 @@ std::int64_t CudaWeights::bytes_for(const LoweredMatrix& matrix) {
 
 std::unique_ptr<Prepared> CudaWeights::clone() const {
   auto copy = std::make_unique<CudaWeights>(*this);
-  copy->storage_ = backend_->allocate(storage_.bytes);
-  backend_->copy(copy->storage_, storage_, {});
-  backend_->synchronize({});
+  copy->storage_ = backend_->allocate(bytes());
+  copy->overwrite(*this);
   return copy;
 }
 
-DeviceWeights CudaWeights::device_weights() const {
-  const std::byte* const start = storage_.address();
-  return {geometry_, start,
-          geometry_.has_factors ? reinterpret_cast<const float*>(start + geometry_.factors_start())
-                                : nullptr,
-          reinterpret_cast<const std::int8_t*>(start + geometry_.exponents_start())};
+void CudaWeights::overwrite(const Prepared& other) {
+  const auto& source = static_cast<const CudaWeights&>(other);
+  backend_->copy(storage_, source.storage_, {});
+  backend_->synchronize({});
+  matrix_ = source.matrix_;
+  whole_range_ = source.whole_range_;
+  forward_ = source.forward_;
 }
 
-Task CudaWeights::task_of(const Problem& problem) const {
-  if (problem.m > kLargestExtent) {
-    fail("x has {} rows, but the CUDA limit is {}", problem.m, kLargestExtent);
-  }
-  return {.geometry = geometry_,
-          .tokens = static_cast<int>(problem.m),
-          .needs_split = problem.input == Real::kF32 || (problem.input == Real::kF16 && !fits_f16_),
-          .has_fixed_decoder = kDecoders[decoder_].is_fixed,
-          .narrow_kind =
-              problem.activations == Activations::kExact
-                  ? std::nullopt
-                  : find_narrow_kind(geometry_.layout, problem.activations == Activations::kFp8)};
+std::unique_ptr<Lowering> CudaWeights::read_back() const {
+  std::vector<std::byte> packed(forward_.geometry().bytes());
+  backend_->download(packed.data(), storage_.subregion(0, std::ssize(packed)), {});
+  return unpack(matrix_, std::move(packed));
+}
+
+Storage CudaWeights::storage() const {
+  const std::byte* const sources = storage_.address() + forward_.geometry().bytes();
+  return {storage_.address(), matrix_.column_sources.empty()
+                                  ? nullptr
+                                  : reinterpret_cast<const std::int32_t*>(sources)};
+}
+
+Real CudaWeights::transposed_type(const Problem& problem) const {
+  return problem.input == Real::kF16 && !whole_range_.fits_f16 ? Real::kF32 : problem.input;
+}
+
+const Multiplier& CudaWeights::multiplier_for(const Problem& problem) const {
+  if (!problem.is_transposed) return forward_;
+  const Real type = transposed_type(problem);
+  const std::scoped_lock lock(transposes_->mutex);
+  std::optional<Multiplier>& made = transposes_->multipliers[static_cast<int>(type)];
+  if (made) return *made;
+  const Values values = type == Real::kF16    ? Values::kF16
+                        : type == Real::kBF16 ? Values::kBF16
+                                              : Values::kF32;
+  const LoweredMatrix transpose{{.values = values, .bits = 8 * bytes_of(type)},
+                                matrix_.source_columns,
+                                matrix_.rows,
+                                matrix_.rows};
+  const DeviceScope scope(index_);
+  return made.emplace(forward_.card(), transpose, RowRange{.fits_f16 = type != Real::kF32});
+}
+
+Plan CudaWeights::find_plan(const Multiplier& multiplier, const Problem& problem) const {
+  const std::optional<Plan> plan = multiplier.find_plan(problem);
+  if (!plan) fail_unknown_plan(*this, problem);
+  return *plan;
 }
 
 std::vector<std::string> CudaWeights::plans(const Problem& problem) const {
-  std::vector<std::string> names;
-  for (const Plan& plan : list_plans(task_of(problem), card_)) names.push_back(name_of(plan));
-  return names;
-}
-
-Plan CudaWeights::find_plan(const Problem& problem, const Task& task) const {
-  if (!problem.plan.empty()) {
-    const std::optional<Plan> plan = parse_plan(problem.plan);
-    if (!plan || !is_legal(*plan, task, card_)) fail_unknown_plan(*this, problem);
-    return *plan;
-  }
-  const std::scoped_lock lock(recent_->mutex);
-  RecentPlans::Entry& entry = recent_->entries[task.tokens % recent_->entries.size()];
-  if (entry.tokens != task.tokens || entry.needs_split != task.needs_split ||
-      entry.narrow_kind != task.narrow_kind) {
-    entry = {task.tokens, task.needs_split, task.narrow_kind, choose_plan(task, card_)};
-  }
-  return entry.plan;
-}
-
-std::int64_t CudaWeights::staged_bytes(const Problem& problem, const Task& task,
-                                       const Plan& plan) const {
-  if (is_narrow(plan)) {
-    return divide_up(problem.m, NarrowBlock::kTokens) * geometry_.tile_columns *
-           NarrowBlock::kBytes;
-  }
-  const bool is_readable = !task.needs_split && column_sources_.bytes == 0 &&
-                           problem.is_input_aligned &&
-                           source_columns_ * bytes_of(problem.input) % 16 == 0;
-  if (is_readable) return 0;
-  return kConfigs[plan.config].x_parts() * problem.m * geometry_.padded_columns() * 2;
+  return multiplier_for(problem).plans(problem);
 }
 
 std::int64_t CudaWeights::workspace_bytes(const Problem& problem) const {
-  const Task task = task_of(problem);
-  const std::int64_t bytes = staged_bytes(problem, task, find_plan(problem, task));
-  return bytes == 0 ? 0 : bytes + kStagingAlignment;
+  const Multiplier& multiplier = multiplier_for(problem);
+  return multiplier.workspace_bytes(problem, find_plan(multiplier, problem)) +
+         (problem.is_transposed ? transpose_bytes(multiplier.geometry()) : 0);
 }
 
-DeviceInput CudaWeights::stage_input(const Problem& problem, const Task& task, const Plan& plan,
-                                     const Operands& operands, bool is_overlapped) const {
-  if (staged_bytes(problem, task, plan) == 0) return {operands.x.address(), source_columns_ * 2, 0};
-  const auto address = reinterpret_cast<std::uintptr_t>(operands.workspace.address());
-  const Staging staging{
-      .source = operands.x.address(),
-      .type = problem.input,
-      .source_columns = source_columns_,
-      .column_sources = reinterpret_cast<const std::int32_t*>(column_sources_.address()),
-      .target = operands.workspace.address() + -address % kStagingAlignment,
-      .tokens = problem.m,
-      .columns = geometry_.columns,
-      .padded_columns = geometry_.padded_columns(),
-      .splits = task.needs_split};
-  if (is_narrow(plan)) {
-    launch_narrowing(staging, problem.activations == Activations::kFp8, is_overlapped,
-                     operands.stream);
-  } else {
-    launch_staging(staging, is_overlapped, operands.stream);
-  }
-  const std::int64_t row_bytes = staging.padded_columns * 2;
-  return {staging.target, row_bytes, problem.m * row_bytes};
+void CudaWeights::transpose(Real type, const Geometry& geometry, std::byte* target,
+                            Stream stream) const {
+  Transposition work{
+      .weights = forward_.weights_at(storage_.address()),
+      .table = forward_.exact_table(),
+      .column_sources = storage().column_sources,
+      .type = type,
+      .exponent = type == Real::kF16 ? whole_range_.exponent : std::int8_t{0},
+      .target = target,
+      .target_row_bytes = geometry.tile_row_bytes,
+      .target_rows = geometry.padded_rows(),
+      .exponents = reinterpret_cast<std::int8_t*>(target + geometry.exponents_start())};
+  const Geometry& source = forward_.geometry();
+  void* arguments[] = {&work};
+  launch(kernels_of(forward_.decoder()).transposition,
+         {.grid = dim3(geometry.padded_columns() / Tile::kH * source.tile_columns),
+          .block = kStripsInTile * kWarpSize,
+          .shared_bytes = source.layout.window_bytes()},
+         arguments, stream);
 }
 
 void CudaWeights::multiply(const Problem& problem, const Operands& operands) const {
-  const Task task = task_of(problem);
-  const Plan plan = find_plan(problem, task);
-  const bool is_overlapped = operands.overlap && card_.has_clusters;
-  const bool is_paired =
-      geometry_.rows % 2 == 0 &&
-      reinterpret_cast<std::uintptr_t>(operands.y.address()) % (2 * bytes_of(operands.output)) == 0;
-  const Footprint footprint =
-      footprint_of(plan, task, card_, is_paired && operands.output != Real::kF32);
-  const int type = problem.input == Real::kF16 ? 0 : 1;
-
+  const Multiplier& multiplier = multiplier_for(problem);
+  const Plan plan = find_plan(multiplier, problem);
   const DeviceScope scope(index_);
-  const Arguments arguments{.weights = device_weights(),
-                            .table = code_tables_[task.needs_split ? 2 : type],
-                            .x = stage_input(problem, task, plan, operands, is_overlapped),
-                            .y = {operands.y.address(), operands.output, is_paired},
-                            .tokens = task.tokens,
-                            .schedule = footprint.schedule,
-                            .is_overlapped = is_overlapped};
-  const void* const kernel = is_narrow(plan) && task.narrow_kind
-                                 ? narrow_kernel(*task.narrow_kind)
-                                 : kernels_of(decoder_)[plan.config][type];
-  launch_product(kernel, kConfigs[plan.config], footprint, card_, arguments, operands.stream);
+  if (!problem.is_transposed) return multiplier.multiply(problem, plan, storage(), operands);
+
+  std::byte* const dense = aligned_start(operands.workspace);
+  transpose(transposed_type(problem), multiplier.geometry(), dense, operands.stream);
+  const std::int64_t used = transpose_bytes(multiplier.geometry());
+  const Region rest = operands.workspace.subregion(used, operands.workspace.bytes - used);
+  // These weights do depend on the previous kernel, so the launch may not overlap it.
+  multiplier.multiply(problem, plan, {dense},
+                      {.x = operands.x,
+                       .y = operands.y,
+                       .output = operands.output,
+                       .workspace = rest,
+                       .stream = operands.stream,
+                       .overlap = false,
+                       .y_stride = operands.y_stride,
+                       .accumulates = operands.accumulates,
+                       .bias = operands.bias,
+                       .bias_type = operands.bias_type});
 }
 
 void CudaWeights::dequantize(const Region& target, Real type, Stream stream) const {
-  Dequantization work{
-      .weights = device_weights(),
-      .table = table_,
-      .column_sources = reinterpret_cast<const std::int32_t*>(column_sources_.address()),
-      .source_columns = source_columns_,
-      .target = target.address(),
-      .type = type};
   const DeviceScope scope(index_);
-  launch_dequantization(work, stream);
+  launch_dequantization({.weights = forward_.weights_at(storage_.address()),
+                         .table = matrix_.encoding.table,
+                         .column_sources = storage().column_sources,
+                         .source_columns = matrix_.source_columns,
+                         .target = target.address(),
+                         .type = type},
+                        stream);
 }
 
 }  // namespace subtile::cuda

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include <subtile/core/narrow_float.hpp>
 
@@ -21,33 +20,10 @@ constexpr double kRoundingRoom = 1 + 0x1p-7;
 // 2^exponent and its inverse are normal floats.
 constexpr int kLargestExponent = 126;
 
-class Span {
- public:
-  /// Takes in a group whose weights reach `largest`, and which needs `step` to be held precisely.
-  void add(double step, double largest) {
-    if (step != 0) smallest_ = std::min(smallest_, step);
-    largest_ = std::max(largest_, largest);
-  }
-
-  RowRange range() const {
-    if (largest_ == 0) return {};
-    const int exponent = std::clamp(kTopExponent - std::ilogb(largest_ * kRoundingRoom),
-                                    -kLargestExponent, kLargestExponent);
-    const double smallest = std::ldexp(smallest_, exponent);
-    const bool fits = smallest >= kSmallestNormal &&
-                      std::ldexp(largest_, exponent) <= static_cast<float>(half_t::max());
-    return {static_cast<std::int8_t>(exponent), fits, fits && smallest >= kSmallestOneStep};
-  }
-
- private:
-  double smallest_ = std::numeric_limits<double>::infinity();
-  double largest_ = 0;
-};
-
 // Dense floats have no groups, and any large matrix holds a few values that are nearly zero. So
 // what must stay precise is the largest of each run of neighbours.
-RowRange measure_dense(const Encoding& encoding, const LoweredRow& row, std::int64_t columns) {
-  Span span;
+Magnitudes measure_dense(const Encoding& encoding, const LoweredRow& row, std::int64_t columns) {
+  Magnitudes span;
   for (std::int64_t first = 0; first < columns; first += kSmallestGroup) {
     float largest = 0;
     for (std::int64_t column = first; column < first + kSmallestGroup; ++column) {
@@ -56,10 +32,27 @@ RowRange measure_dense(const Encoding& encoding, const LoweredRow& row, std::int
     }
     span.add(largest, largest);
   }
-  return span.range();
+  return span;
+}
+
+RowRange range_of_row(const Magnitudes& span, float factor) {
+  RowRange range = range_of(span);
+  if (std::isfinite(factor) && factor != 0)
+    range.magnitudes = {span.smallest * std::abs(factor), span.largest * std::abs(factor)};
+  return range;
 }
 
 }  // namespace
+
+RowRange range_of(const Magnitudes& magnitudes) {
+  if (magnitudes.largest == 0) return {};
+  const int exponent = std::clamp(kTopExponent - std::ilogb(magnitudes.largest * kRoundingRoom),
+                                  -kLargestExponent, kLargestExponent);
+  const double smallest = std::ldexp(magnitudes.smallest, exponent);
+  const bool fits = smallest >= kSmallestNormal &&
+                    std::ldexp(magnitudes.largest, exponent) <= static_cast<float>(half_t::max());
+  return {static_cast<std::int8_t>(exponent), fits, fits && smallest >= kSmallestOneStep};
+}
 
 RowRanges::RowRanges(const Encoding& encoding) : encoding_(encoding) {
   if (encoding.values == Values::kInteger) largest_code_ = 1 << encoding.bits;
@@ -76,9 +69,9 @@ RowRanges::RowRanges(const Encoding& encoding) : encoding_(encoding) {
 
 RowRange RowRanges::measure(const LoweredRow& row, std::int64_t columns) const {
   if (encoding_.values == Values::kF16) return {};
-  if (encoding_.bits > 8) return measure_dense(encoding_, row, columns);
+  if (encoding_.bits > 8) return range_of_row(measure_dense(encoding_, row, columns), row.factor);
 
-  Span span;
+  Magnitudes span;
   for (std::int64_t group = 0; group < divide_up(columns, encoding_.group); ++group) {
     const std::int64_t superblock = group * encoding_.group / kSuperblock;
     const double scale = std::abs(double{row.super_scales[superblock]} * row.scales[group]);
@@ -93,7 +86,7 @@ RowRange RowRanges::measure(const LoweredRow& row, std::int64_t columns) const {
   for (std::size_t i = 0; i < row.super_scales.size() && encoding_.has_two_levels(); ++i) {
     span.add(0, std::max(std::abs(row.super_scales[i]), std::abs(row.super_minimums[i])));
   }
-  RowRange range = span.range();
+  RowRange range = range_of_row(span, row.factor);
   range.fits_f16 &= table_fits_f16_;
   return range;
 }

@@ -1,10 +1,23 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 
 #include "formats/lowering.hpp"
 
 namespace subtile::cuda {
+
+struct Magnitudes {
+  double smallest = std::numeric_limits<double>::infinity();
+  double largest = 0;
+
+  /// Takes in a group whose weights reach `top`, and which needs `step` to be held precisely.
+  void add(double step, double top) {
+    if (step != 0) smallest = std::min(smallest, step);
+    largest = std::max(largest, top);
+  }
+};
 
 /// Under f16 activations a weight is decoded to f16, whose range is too small for many formats.
 /// So each row has an exponent: kernels multiply its scales by 2^exponent and divide its sums by
@@ -17,7 +30,11 @@ struct RowRange {
   /// Whether that still holds for weights that are 2^16 times smaller, as `OneStepDecoder` makes
   /// them. Scales may then be 2^11 apart, where otherwise they may be 2^24.
   bool fits_one_step = true;
+  /// What all that was found from, times the row's factor.
+  Magnitudes magnitudes;
 };
+
+RowRange range_of(const Magnitudes& magnitudes);
 
 /// Finds how rows of one encoding fit into f16. Codes that are infinite or NaN are ignored: they
 /// stay what they are under any exponent.

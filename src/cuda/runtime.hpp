@@ -28,6 +28,8 @@ class DeviceScope {
   int previous_ = 0;
 };
 
+inline constexpr std::int64_t kLargestGridY = 65535;
+
 struct Launch {
   dim3 grid;
   dim3 block;

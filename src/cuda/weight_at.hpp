@@ -14,13 +14,29 @@ namespace subtile::cuda {
 SUBTILE_HOST_DEVICE inline std::uint32_t field_at(const std::byte* start, Plane plane,
                                                   Values values, int row, int column) {
   if (plane.width == 0) return 0;
-  // The inverse of `FragmentA::position`, with the rows as `first_row_of_lane` deals them.
-  const int lane = row / 2 * 4 + column % 8 / 2;
-  const int element = column % Step::kC / 8 * 4 + row % 2 * 2 + column % 2;
-  const int bit = plane.bit_of_code(values, column / Step::kC, element);
-  const auto word =
-      *reinterpret_cast<const std::uint32_t*>(start + plane.byte_of_word(lane, bit / 32));
-  return word >> bit % 32 & ~0U >> (32 - plane.width);
+  const int bit = plane.bit_in_strip(values, row, column);
+  return reinterpret_cast<const std::uint32_t*>(start)[bit / 32] >> bit % 32 &
+         ~0U >> (32 - plane.width);
+}
+
+/// The window that holds a row and column of the matrix.
+SUBTILE_HOST_DEVICE inline Window window_at(const Geometry& geometry, const std::byte* tiles,
+                                            int row, int column) {
+  const int tile = column / Tile::kC;
+  return geometry.layout.window(
+      tiles + row / Tile::kH * geometry.tile_row_bytes + geometry.layout.window_start(tile), tile);
+}
+
+/// The code at a row and column of a tile.
+SUBTILE_HOST_DEVICE inline std::uint32_t code_at(const Layout& layout, Window window, int row,
+                                                 int column) {
+  const std::byte* const strip = window.tile + row / Step::kH * layout.strip_bytes;
+  const Plane low = low_plane(layout.bits);
+  const std::uint32_t code = field_at(strip, low, layout.values, row % Step::kH, column);
+  if (low.width == layout.bits) return code;
+  return code | field_at(strip + low.bytes(), high_plane(layout.bits), layout.values,
+                         row % Step::kH, column)
+                    << low.width;
 }
 
 SUBTILE_HOST_DEVICE inline float value_of_code(Values values, const std::array<float, 16>& table,
@@ -41,19 +57,8 @@ SUBTILE_HOST_DEVICE inline float weight_at(const DeviceWeights& weights,
                                            const std::array<float, 16>& table, int row,
                                            int column) {
   const Layout& layout = weights.geometry.layout;
-  const int tile = column / Tile::kC;
-  const Window window = layout.window(
-      weights.tiles + row / Tile::kH * weights.geometry.tile_row_bytes + layout.window_start(tile),
-      tile);
-  const std::byte* const strip = window.tile + row % Tile::kH / Step::kH * layout.strip_bytes;
-  const Plane low = low_plane(layout.bits);
-  std::uint32_t code = field_at(strip, low, layout.values, row % Step::kH, column % Tile::kC);
-  if (low.width < layout.bits) {
-    code |= field_at(strip + low.bytes(), high_plane(layout.bits), layout.values, row % Step::kH,
-                     column % Tile::kC)
-            << low.width;
-  }
-
+  const Window window = window_at(weights.geometry, weights.tiles, row, column);
+  const std::uint32_t code = code_at(layout, window, row % Tile::kH, column % Tile::kC);
   const GroupTerms terms = load_terms(layout, window, row % Tile::kH / 2 * 2,
                                       column % Tile::kC / layout.group(), {1, 1});
   const float scale = row % 2 == 0 ? terms.scale[0] : terms.scale[1];

@@ -15,6 +15,7 @@
 #include "cuda/packing.hpp"
 #include "cuda/rounded_decoder.hpp"
 #include "cuda/row_range.hpp"
+#include "cuda/unpacking.hpp"
 #include "cuda/weight_at.hpp"
 #include "runtime/tensor.hpp"
 
@@ -178,6 +179,15 @@ TEST(CudaLayout, HoldsEveryWeight) {
       }
     }
     EXPECT_EQ(wrong, 0) << name;
+  }
+}
+
+TEST(CudaLayout, UnpacksToWhatWasPacked) {
+  for (const Format format : kFormats) {
+    const Tensor tensor = random({kRows, kColumns}, format);
+    const auto lowering = format.codec().lower(packed_matrix(tensor));
+    const std::vector<std::byte> bytes = pack(*lowering).bytes;
+    EXPECT_TRUE(pack(*unpack(lowering->matrix(), bytes)).bytes == bytes) << format.name();
   }
 }
 

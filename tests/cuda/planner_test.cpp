@@ -22,7 +22,7 @@ constexpr Encoding kF32{.values = Values::kF32, .bits = 32};
 
 Task make_task(const Encoding& encoding, int n, int k, int m, bool needs_split = false) {
   const Geometry geometry = make_geometry(encoding, n, k);
-  return {geometry, m, needs_split, kDecoders[find_decoder(geometry.layout)].is_fixed};
+  return {{m, needs_split}, geometry, kDecoders[find_decoder(geometry.layout)].is_fixed};
 }
 
 void expect_fits(const Plan& plan, const Task& task, const Card& card) {
@@ -60,6 +60,23 @@ TEST(CudaPlanner, StreamsOneTokenAndGivesManyToWgmma) {
   EXPECT_EQ(mainloop(1, kH100), Mainloop::kWarp);
   EXPECT_EQ(mainloop(512, kH100), Mainloop::kWarpgroup);
   EXPECT_EQ(mainloop(512, kRtx3090), Mainloop::kWarp);
+}
+
+TEST(CudaPlanner, KeepsOneOrderOfSumsForEveryBatchIfAsked) {
+  for (const Card& card : {kH100, kRtx3090}) {
+    for (const bool needs_split : {false, true}) {
+      std::set<std::tuple<bool, int, int>> orders;
+      for (const int m : {1, 9, 64, 257, 70000}) {
+        Task task = make_task(kInt4, 576, 7168, m, needs_split);
+        task.is_batch_invariant = true;
+        for (const Plan& plan : list_plans(task, card)) {
+          expect_fits(plan, task, card);
+          orders.emplace(kConfigs[plan.config].has_teams(), plan.split, plan.k_warps);
+        }
+      }
+      EXPECT_EQ(orders.size(), 1U);
+    }
+  }
 }
 
 TEST(CudaPlan, RefusesNamesThatAreMalformedOrOutOfRange) {

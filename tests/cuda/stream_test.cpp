@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstring>
 
 #include <subtile/subtile.hpp>
@@ -67,6 +68,40 @@ TEST_F(CudaStream, AnOverlappedChainInAGraphMatchesPlainLaunches) {
         cudaGraphDestroy(graph);
       }
     }
+  }
+}
+
+TEST_F(CudaStream, AGraphSeesReloadedWeightsAndNewExpertIndices) {
+  const Tensor x = to(random({4, 1024}, "f16"), "cuda");
+  const Tensor y = empty({4, 512}, "f16", "cuda");
+  std::array<std::int32_t, 4> indices = {0, 1, 1, 2};
+  const Tensor experts = to(view(indices.data(), {4}, "i32"), "cuda");
+  for (const Extents& shape : {Extents{512, 1024}, Extents{3, 512, 1024}}) {
+    const Weights weights = prepare(random(shape, "q4_0"), "cuda");
+    MatmulOptions options{.stream = {stream_}};
+    if (shape.size() == 3) options.experts = experts;
+    options.workspace = empty({workspace_bytes(x, weights, options)}, "u8", "cuda");
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t runnable = nullptr;
+    ASSERT_EQ(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal), cudaSuccess);
+    matmul(x, weights, y, options);
+    ASSERT_EQ(cudaStreamEndCapture(stream_, &graph), cudaSuccess);
+    ASSERT_EQ(cudaGraphInstantiate(&runnable, graph, 0), cudaSuccess);
+    ASSERT_EQ(cudaGraphLaunch(runnable, stream_), cudaSuccess);
+    const std::string before = download(y);
+
+    const Tensor changed = random(shape, "q4_0", 1);
+    indices = {2, 0, 2, 1};
+    copy(experts, view(indices.data(), {4}, "i32"));
+    weights.reload(changed, {stream_});
+    ASSERT_EQ(cudaGraphLaunch(runnable, stream_), cudaSuccess);
+    const std::string after = download(y);
+    EXPECT_FALSE(after == before);
+    EXPECT_TRUE(after == download(matmul(x, prepare(changed, "cuda"), options)));
+    indices = {0, 1, 1, 2};
+    copy(experts, view(indices.data(), {4}, "i32"));
+    cudaGraphExecDestroy(runnable);
+    cudaGraphDestroy(graph);
   }
 }
 

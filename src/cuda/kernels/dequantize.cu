@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/kernels/reals.cuh"
 #include "cuda/runtime.hpp"
 #include "cuda/weight_at.hpp"
 
@@ -9,7 +10,6 @@ namespace subtile::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kLargestGridY = 65535;
 
 __global__ void __launch_bounds__(kThreads)
     dequantize(const __grid_constant__ Dequantization work) {
@@ -20,14 +20,7 @@ __global__ void __launch_bounds__(kThreads)
   if (source < 0) return;
   for (int row = blockIdx.y; row < geometry.rows; row += gridDim.y) {
     const float weight = weight_at(work.weights, work.table, row, column);
-    const std::int64_t at = row * work.source_columns + source;
-    if (work.type == Real::kF16) {
-      reinterpret_cast<half_t*>(work.target)[at] = half_t(weight);
-    } else if (work.type == Real::kBF16) {
-      reinterpret_cast<bfloat16_t*>(work.target)[at] = bfloat16_t(weight);
-    } else {
-      reinterpret_cast<float*>(work.target)[at] = weight;
-    }
+    store_real(work.target, work.type, row * work.source_columns + source, weight);
   }
 }
 
@@ -35,7 +28,8 @@ __global__ void __launch_bounds__(kThreads)
 
 void launch_dequantization(Dequantization work, Stream stream) {
   const Geometry& geometry = work.weights.geometry;
-  const dim3 grid(divide_up(geometry.columns, kThreads), std::min(geometry.rows, kLargestGridY));
+  const dim3 grid(divide_up(geometry.columns, kThreads),
+                  std::min<std::int64_t>(geometry.rows, kLargestGridY));
   void* arguments[] = {&work};
   launch(reinterpret_cast<const void*>(dequantize), {.grid = grid, .block = kThreads}, arguments,
          stream);

@@ -6,6 +6,7 @@
 #include <subtile/tile.cuh>
 
 #include "cuda/arguments.hpp"
+#include "cuda/kernels/reals.cuh"
 #include "cuda/strip.hpp"
 
 namespace subtile::cuda {
@@ -21,9 +22,10 @@ struct RowScaling {
 
 /// Read at the start of a patch, so that no trip to memory is left for its end.
 template <class Decoder>
-__device__ inline RowScaling load_row_scaling(const DeviceWeights& weights, int row) {
+__device__ inline RowScaling load_row_scaling(const DeviceWeights& weights, int expert, int row) {
   RowScaling scaling;
   if (row >= weights.geometry.rows) return scaling;
+  row += expert * weights.geometry.tile_rows * Tile::kH;
   if (weights.factors != nullptr) {
     scaling.factor = *reinterpret_cast<const RowPair*>(weights.factors + row);
   }
@@ -51,54 +53,79 @@ __device__ inline Sums sums_at(const Accumulator<float, Tokens>& sums, int index
   return result;
 }
 
+template <int Tokens>
+__device__ inline void add_bias(Accumulator<float, Tokens>& sums, const Arguments& arguments,
+                                int expert, int row) {
+  const DeviceOutput& y = arguments.y;
+  if (y.bias == nullptr) return;
+  RowPair bias;
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    bias[i] = load_real(y.bias, y.bias_type,
+                        expert * y.bias_stride + min(row + i, arguments.weights.geometry.rows - 1));
+  }
+#pragma unroll
+  for (int i = 0; i < Tokens / 2; ++i) sums[i] += bias[i / 2 % 2];
+}
+
 /// Stores two rows' results for one token. Eight lanes together fill a 32-byte sector.
 template <class T>
-__device__ inline void store_rows(const Arguments& arguments, int token, int row, float first,
-                                  float second) {
-  const int rows = arguments.weights.geometry.rows;
-  T* const target = static_cast<T*>(arguments.y.data) + std::int64_t{token} * rows + row;
-  if (arguments.y.is_paired) {
+__device__ inline void store_rows(const DeviceOutput& y, std::int64_t at, bool has_second,
+                                  float first, float second) {
+  T* const target = static_cast<T*>(y.data) + at;
+  if (y.is_paired) {
     *reinterpret_cast<Array<T, 2>*>(target) = {first, second};
   } else {
     target[0] = T(first);
-    if (row + 1 < rows) target[1] = T(second);
+    if (has_second) target[1] = T(second);
   }
 }
 
-__device__ inline void store_sums(const Arguments& arguments, int token, int row,
-                                  const Sums& sums) {
-  if (row >= arguments.weights.geometry.rows) return;
+/// `token` counts from the route's first.
+__device__ inline void store_sums(const Arguments& arguments, const Route& route, int token,
+                                  int row, Sums sums) {
+  const DeviceOutput& y = arguments.y;
+  const int rows = arguments.weights.geometry.rows;
+  if (row >= rows) return;
+  add_bias(sums, arguments, route.expert, row);
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    if (token + i >= arguments.tokens) return;
-    if (arguments.y.type == Real::kF16) {
-      store_rows<half_t>(arguments, token + i, row, sums[i], sums[2 + i]);
-    } else if (arguments.y.type == Real::kBF16) {
-      store_rows<bfloat16_t>(arguments, token + i, row, sums[i], sums[2 + i]);
+    if (token + i >= route.tokens) return;
+    const int place = route.first_token + token + i;
+    const std::int64_t at =
+        (y.token_rows != nullptr ? y.token_rows[place] : place) * y.stride + row;
+    if (y.accumulates) {
+      sums[i] += load_real(y.data, y.type, at);
+      if (row + 1 < rows) sums[2 + i] += load_real(y.data, y.type, at + 1);
+    }
+    if (y.type == Real::kF16) {
+      store_rows<half_t>(y, at, row + 1 < rows, sums[i], sums[2 + i]);
+    } else if (y.type == Real::kBF16) {
+      store_rows<bfloat16_t>(y, at, row + 1 < rows, sums[i], sums[2 + i]);
     } else {
-      store_rows<float>(arguments, token + i, row, sums[i], sums[2 + i]);
+      store_rows<float>(y, at, row + 1 < rows, sums[i], sums[2 + i]);
     }
   }
 }
 
-/// The way out when one warp has a strip's whole sums, and y is paired and of 16 bits.
+/// The way out when one warp has a strip's whole sums, and y is in order, paired and of 16 bits.
 template <class T, int Tokens>
 __device__ inline void store_strip(const Arguments& arguments, int first_token, int row, int lane,
                                    const Accumulator<float, Tokens>& sums) {
-  const int rows = arguments.weights.geometry.rows;
+  const std::int64_t stride = arguments.y.stride;
   const int token = first_token + lane % 4 * 2;
-  const int tokens_left = row < rows ? arguments.tokens - token : 0;
-  T* target = static_cast<T*>(arguments.y.data) + std::int64_t{token} * rows + row;
+  const int tokens_left = row < arguments.weights.geometry.rows ? arguments.tokens - token : 0;
+  T* target = static_cast<T*>(arguments.y.data) + token * stride + row;
 #pragma unroll
   for (int index = 0; index < Tokens / 8; ++index) {
     const Sums results = sums_at(sums, index);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (8 * index + i < tokens_left) {
-        *reinterpret_cast<Pair<T>*>(target + i * rows) = pack_pair<T>(results[i], results[2 + i]);
+        *reinterpret_cast<Pair<T>*>(target + i * stride) = pack_pair<T>(results[i], results[2 + i]);
       }
     }
-    target += std::int64_t{8} * rows;
+    target += 8 * stride;
   }
 }
 
@@ -129,7 +156,7 @@ class Reduction {
 
   /// All the multiplying warps call this. `sums(index)` gives the warp's own, strip by strip.
   template <class Source>
-  __device__ void run(const Arguments& arguments, int first_token, int first_row, int row_warp,
+  __device__ void run(const Arguments& arguments, int token_patch, int first_row, int row_warp,
                       int k_warp, int lane, Source sums) const {
     const int warps = schedule_.row_warps * schedule_.k_warps;
     const int slots = schedule_.slots;
@@ -157,6 +184,8 @@ class Reduction {
       arrived_.wait(0);
     }
 
+    // Found again, since keeping it through the mainloop would take three registers.
+    const Route route = arguments.route<Tokens>(token_patch);
     for (int slot = k_warp * schedule_.row_warps + row_warp; slot < owned(); slot += warps) {
       Sums total{};
 #pragma unroll 4
@@ -166,7 +195,7 @@ class Reduction {
         for (int i = 0; i < 4; ++i) total[i] += part[i];
       }
       const int index = slot * schedule_.split + rank_;
-      store_sums(arguments, first_token + index % kInStrip * 8 + lane % 4 * 2,
+      store_sums(arguments, route, index % kInStrip * 8 + lane % 4 * 2,
                  first_row + index / kInStrip * Step::kH + first_row_of_lane(lane), total);
     }
   }

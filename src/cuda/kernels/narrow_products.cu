@@ -34,16 +34,17 @@ struct NarrowProduct {
   __device__ static void prefetch_x(const TensorMap<2>&) {}
 
   __device__ static void fetch_x(const Arguments& arguments, const TensorMap<2>&, std::byte* stage,
-                                 int token_patch, int tile, AnnouncedBytes announced) {
+                                 int first_token, int tile, AnnouncedBytes announced) {
     const std::int64_t block =
-        std::int64_t{token_patch} * arguments.weights.geometry.tile_columns + tile;
+        std::int64_t{first_token / kTokens} * arguments.weights.geometry.tile_columns + tile;
     memcpy_async(stage, arguments.x.data + block * kXBytes, aligned_size_t<16>(kXBytes), announced);
   }
 
   __device__ static void multiply(Accumulator<float, kTokens>& sums, const Arguments& arguments,
-                                  int row, const TeamWarp<kXBytes>& warp, RingCursor& cursor) {
+                                  int expert, int row, const TeamWarp<kXBytes>& warp,
+                                  RingCursor& cursor) {
     // With the factor among the scales, a huge x under tiny weights does not overflow.
-    const RowPair factor = load_row_scaling<NarrowProduct>(arguments.weights, row).factor;
+    const RowPair factor = load_row_scaling<NarrowProduct>(arguments.weights, expert, row).factor;
     warp.ring.wait(cursor);
     Strip strip(warp.layout, warp.place(cursor, 0), factor);
 #pragma unroll 1

@@ -16,7 +16,6 @@ namespace {
 /// A thread has one step of one token, so eight neighbours have a tile's worth and share a scale.
 using Threads = Shape<1, 1, 32, kStepsInStrip>;
 constexpr int kThreads = ShapeCount<Threads>::kCount;
-constexpr std::int64_t kLargestGridY = 65535;
 
 template <class T>
 __device__ Array<T, Step::kC> load_step(const Staging& staging, std::int64_t token,

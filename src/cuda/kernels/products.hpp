@@ -6,8 +6,12 @@
 
 namespace subtile::cuda {
 
-/// One decoder's kernels, for each config under f16 and under bf16. Null where it has none.
-using ProductKernels = std::array<std::array<const void*, 2>, kConfigs.size()>;
+/// One decoder's kernels.
+struct ProductKernels {
+  /// For each config under f16 and under bf16. Null where it has none.
+  std::array<std::array<const void*, 2>, kConfigs.size()> products;
+  const void* transposition;
+};
 
 /// Each decoder's are compiled apart, from `products.cu`.
 template <int Decoder>

@@ -14,7 +14,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kColumnsOfThread = 4;
-constexpr std::int64_t kLargestGridY = 65535;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) stage(const Staging staging) {
@@ -32,8 +31,10 @@ __global__ void __launch_bounds__(kThreads) stage(const Staging staging) {
   if (first >= staging.padded_columns) return;
 
   for (std::int64_t token = blockIdx.y; token < staging.tokens; token += gridDim.y) {
+    const std::int64_t source_row =
+        staging.token_rows != nullptr ? staging.token_rows[token] / staging.repeats : token;
     const T* const row =
-        reinterpret_cast<const T*>(staging.source) + token * staging.source_columns;
+        reinterpret_cast<const T*>(staging.source) + source_row * staging.source_columns;
     Array<T, kColumnsOfThread> values;
 #pragma unroll
     for (int i = 0; i < kColumnsOfThread; ++i) values[i] = sources[i] < 0 ? T{} : row[sources[i]];

@@ -16,7 +16,10 @@ struct Staging {
   Real type;
   std::int64_t source_columns;
   const std::int32_t* column_sources;  ///< As in `LoweredMatrix`, or null.
-  std::byte* target;                   ///< `[parts, tokens, padded_columns]`, of 16 bits each.
+  /// If not null, token i is row `token_rows[i] / repeats` of x.
+  const int* token_rows;
+  int repeats;
+  std::byte* target;  ///< `[parts, tokens, padded_columns]`, of 16 bits each.
   std::int64_t tokens;
   std::int64_t columns;
   std::int64_t padded_columns;
@@ -25,7 +28,7 @@ struct Staging {
 
 void launch_staging(Staging staging, bool is_overlapped, Stream stream);
 
-/// The same, but into `NarrowBlock`s of int8 or E4M3.
+/// The same, but into `NarrowBlock`s of int8 or E4M3, and without `token_rows`.
 void launch_narrowing(Staging staging, bool is_fp8, bool is_overlapped, Stream stream);
 
 }  // namespace subtile::cuda

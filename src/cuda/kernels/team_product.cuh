@@ -31,18 +31,18 @@ struct TeamProduct {
   __device__ static void prefetch_x(const TensorMap<2>& x) { prefetch(x); }
 
   __device__ static void fetch_x(const Arguments&, const TensorMap<2>& x, std::byte* stage,
-                                 int token_patch, int tile, AnnouncedBytes announced) {
+                                 int first_token, int tile, AnnouncedBytes announced) {
 #pragma unroll
     for (int panel = 0; panel < kXBytes / Descriptor::kPanelBytes; ++panel) {
       const int column = tile * Tile::kC + panel * Descriptor::kRowBytes / sizeof(T);
-      load_tile(stage + panel * Descriptor::kPanelBytes, x, {token_patch * kTokens, column},
-                announced);
+      load_tile(stage + panel * Descriptor::kPanelBytes, x, {first_token, column}, announced);
     }
   }
 
   __device__ static void multiply(Accumulator<float, kTokens>& sums, const Arguments& arguments,
-                                  int row, const TeamWarp<kXBytes>& warp, RingCursor& cursor) {
-    const RowScaling scaling = load_row_scaling<Strip>(arguments.weights, row);
+                                  int expert, int row, const TeamWarp<kXBytes>& warp,
+                                  RingCursor& cursor) {
+    const RowScaling scaling = load_row_scaling<Strip>(arguments.weights, expert, row);
     int tile = warp.range.first;
 #pragma unroll 1
     do {  // The planner leaves no block without a tile.

@@ -45,14 +45,15 @@ struct WarpKernel {
     const int k_warp = __shfl_sync(~0U, threadIdx.z, 0);
     const int rank = blockIdx.y;
     const Patch patch = find_patch(schedule, blockIdx.x);
-    const int first_token = patch.token * kTokens;
-    const int tokens = min(kTokens, arguments.tokens - first_token);
+    if (arguments.routes != nullptr) ptx::griddepcontrol_wait();
+    const auto [expert, first_token, tokens] = arguments.route<kTokens>(patch.token);
+    if (tokens == 0) return;
     const int tile_row = patch.row * schedule.row_warps + row_warp;
     const bool has_rows = tile_row < geometry.tile_rows;
     const TileRange range = share_of_tiles(geometry.tile_columns, schedule.split, rank);
 
     const TileWalk walk{range.first + k_warp, schedule.k_warps, range.end};
-    WindowFeed<Traits> windows(layout, arguments.weights.tiles + tile_row * geometry.tile_row_bytes,
+    WindowFeed<Traits> windows(layout, arguments.weights.tile_row(expert, tile_row),
                                {walk.first, walk.stride, has_rows ? walk.end : 0}, lane);
     TokenFeed<Product::kParts> x(arguments.x, first_token, tokens, walk,
                                  row_warp * kWarpSize + lane, schedule.row_warps * kWarpSize);
@@ -66,7 +67,7 @@ struct WarpKernel {
 
     // Weights never depend on the previous kernel, so they load while it ends. Without overlap
     // they go stage by stage with x, so that the first stage need not wait for them all.
-    if (arguments.is_overlapped) {
+    if (arguments.fetches_early) {
 #pragma unroll 1
       for (int at = first_stage; at < stages_end; at += schedule.stage_bytes) {
         windows.fetch(memory + at + window_at);
@@ -74,8 +75,8 @@ struct WarpKernel {
     }
     const int first_row = tile_row * Tile::kH + first_row_of_lane(lane);
     const RowScaling scaling[] = {
-        load_row_scaling<typename Product::Strip>(arguments.weights, first_row),
-        load_row_scaling<typename Product::Strip>(arguments.weights, first_row + Step::kH)};
+        load_row_scaling<typename Product::Strip>(arguments.weights, expert, first_row),
+        load_row_scaling<typename Product::Strip>(arguments.weights, expert, first_row + Step::kH)};
     const Reduction<kStripsInTile, kTokens> reduction(schedule, memory, arrived, rank);
     if (lane == 0 && row_warp == 0 && k_warp == 0) reduction.init();
     // Letting the next kernel in before the wait would let a whole queue of them crowd the card.
@@ -83,7 +84,7 @@ struct WarpKernel {
     ptx::griddepcontrol_launch_dependents();
 #pragma unroll 1
     for (int at = first_stage; at < stages_end; at += schedule.stage_bytes) {
-      if (!arguments.is_overlapped) windows.fetch(memory + at + window_at);
+      if (!arguments.fetches_early) windows.fetch(memory + at + window_at);
       x.fetch(memory + at);
       Pipeline().commit();
     }
@@ -107,7 +108,7 @@ struct WarpKernel {
       if (at == stages_end) at = first_stage;
     }
 
-    reduction.run(arguments, first_token, patch.row * schedule.row_warps * Tile::kH, row_warp,
+    reduction.run(arguments, patch.token, patch.row * schedule.row_warps * Tile::kH, row_warp,
                   k_warp, lane, [&](int index) {
                     const int strip = index / (kTokens / 8);
                     Sums result = sums[strip][index % (kTokens / 8)];

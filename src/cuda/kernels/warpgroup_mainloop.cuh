@@ -92,14 +92,14 @@ class WarpgroupKernel {
     return stages_ + at.stage * schedule_.stage_bytes;
   }
 
-  __device__ void fetch_weights(RingCursor at, Patch patch, int tile) const {
+  __device__ void fetch_weights(RingCursor at, Patch patch, int expert, int tile) const {
     const Geometry& geometry = arguments_.weights.geometry;
     const int first = patch.row * kTileRows;
     const int count = min(kTileRows, geometry.tile_rows - first);
     const int bytes = layout_.window_bytes();
     const AnnouncedBytes announced = ring_.announce(at, kXBytes + count * bytes);
     const std::byte* source =
-        arguments_.weights.tiles + first * geometry.tile_row_bytes + layout_.window_start(tile);
+        arguments_.weights.tile_row(expert, first) + layout_.window_start(tile);
     const L2Hint hint = schedule_.token_patches == 1 ? L2Hint::kEvictFirst : L2Hint::kNone;
 #pragma unroll 1
     for (int i = 0; i < count; ++i, source += geometry.tile_row_bytes) {
@@ -110,10 +110,10 @@ class WarpgroupKernel {
 
   __device__ void fetch(const TensorMap<2>& x) const {
     // Weights never depend on the previous kernel, so the first lap of them loads while it ends.
-    int ahead = arguments_.is_overlapped ? min(schedule_.stages, range_.end - range_.first) : 0;
+    int ahead = arguments_.fetches_early ? min(schedule_.stages, range_.end - range_.first) : 0;
     RingCursor cursor;
     for (int i = 0; i < ahead; ++i, ring_.advance(cursor)) {
-      fetch_weights(cursor, find_patch(schedule_, blockIdx.x), range_.first + i);
+      fetch_weights(cursor, find_patch(schedule_, blockIdx.x), 0, range_.first + i);
     }
     ptx::griddepcontrol_wait();
     ptx::griddepcontrol_launch_dependents();
@@ -121,29 +121,36 @@ class WarpgroupKernel {
     cursor = {};
     for (int index = blockIdx.x; index < patches_; index += gridDim.x) {
       const Patch patch = find_patch(schedule_, index);
+      const Route route = arguments_.route<kTokens>(patch.token);
+      if (route.tokens == 0) return;
       for (int tile = range_.first; tile < range_.end; ++tile, --ahead, ring_.advance(cursor)) {
         if (ahead <= 0) {
           ring_.acquire(cursor);
-          fetch_weights(cursor, patch, tile);
+          fetch_weights(cursor, patch, route.expert, tile);
         }
-        Product::fetch_x(arguments_, x, stage(cursor), patch.token, tile, ring_.announced(cursor));
+        Product::fetch_x(arguments_, x, stage(cursor), route.first_token, tile,
+                         ring_.announced(cursor));
       }
     }
   }
 
   __device__ void multiply(int warp, int lane) const {
+    if (arguments_.routes != nullptr) ptx::griddepcontrol_wait();
     RingCursor cursor;
     for (int index = blockIdx.x; index < patches_; index += gridDim.x) {
       const Patch patch = find_patch(schedule_, index);
+      const Route route = arguments_.route<kTokens>(patch.token);
+      if (route.tokens == 0) return;
       const int row = patch.row * BlockTile::kH + warp * WarpTile::kH + first_row_of_lane(lane);
       Accumulator<float, kTokens> sums = {};
-      Product::multiply(sums, arguments_, row,
+      Product::multiply(sums, arguments_, route.expert, row,
                         {ring_, layout_, stages_, schedule_.stage_bytes, range_, warp, lane},
                         cursor);
       if (!schedule_.stores_directly) {
-        return reduction_.run(arguments_, patch.token * kTokens, patch.row * BlockTile::kH, warp, 0,
-                              lane, [&](int i) { return sums_at(sums, i); });
+        return reduction_.run(arguments_, patch.token, patch.row * BlockTile::kH, warp, 0, lane,
+                              [&](int i) { return sums_at(sums, i); });
       }
+      add_bias(sums, arguments_, 0, row);
       Product::store(arguments_, patch.token * kTokens, row, lane, sums);
     }
   }

@@ -1,0 +1,66 @@
+#include "cuda/kernels/gate.hpp"
+
+#include <algorithm>
+
+#include <subtile/ptx/griddepcontrol.cuh>
+
+#include "cuda/kernels/reals.cuh"
+#include "cuda/runtime.hpp"
+
+namespace subtile::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kRowsOfThread = 4;
+
+struct GateArguments {
+  const float* sums;
+  void* y;
+  Real type;
+  std::int64_t rows;
+  std::int64_t width;
+  Gate gate;
+  bool accumulates;
+};
+
+__device__ float apply(Gate gate, float a) {
+  if (gate == Gate::kGelu) return a * normcdff(a);
+  // (1 + tanh z) / 2 is the logistic function of 2z.
+  const float z = gate == Gate::kSilu ? a : 1.5957691216F * a * (1 + 0.044715F * a * a);
+  return a / (1 + expf(-z));
+}
+
+__global__ void __launch_bounds__(kThreads) gate(const GateArguments arguments) {
+  ptx::griddepcontrol_wait();
+  ptx::griddepcontrol_launch_dependents();
+  const std::int64_t column = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (column >= arguments.width) return;
+#pragma unroll kRowsOfThread
+  for (std::int64_t row = blockIdx.y; row < arguments.rows; row += gridDim.y) {
+    const float* const sums = arguments.sums + 2 * row * arguments.width + column;
+    const std::int64_t at = row * arguments.width + column;
+    float value = apply(arguments.gate, __ldcs(sums)) * __ldcs(sums + arguments.width);
+    if (arguments.accumulates) value += load_real(arguments.y, arguments.type, at);
+    store_real(arguments.y, arguments.type, at, value);
+  }
+}
+
+}  // namespace
+
+void launch_gate(const Gating& gating, bool is_overlapped) {
+  GateArguments arguments{reinterpret_cast<const float*>(gating.sums.address()),
+                          gating.y.address(),
+                          gating.output,
+                          gating.m,
+                          gating.width,
+                          gating.gate,
+                          gating.accumulates};
+  const dim3 grid(divide_up(gating.width, kThreads),
+                  std::min(divide_up(gating.m, kRowsOfThread), kLargestGridY));
+  void* pointers[] = {&arguments};
+  launch(reinterpret_cast<const void*>(gate),
+         {.grid = grid, .block = kThreads, .is_overlapped = is_overlapped}, pointers,
+         gating.stream);
+}
+
+}  // namespace subtile::cuda
