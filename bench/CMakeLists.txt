@@ -29,3 +29,6 @@ if(SUBTILE_OPENCL AND SUBTILE_OPENCL_LIBRARY)
   target_include_directories(bench_cl_overhead SYSTEM PRIVATE ${SUBTILE_OPENCL_INCLUDE_DIR})
   target_link_libraries(bench_cl_overhead PRIVATE subtile::core ${SUBTILE_OPENCL_LIBRARY})
 endif()
+
+add_executable(bench_features features.cpp)
+target_link_libraries(bench_features PRIVATE subtile::subtile)
