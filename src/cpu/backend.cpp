@@ -9,6 +9,9 @@
 #include "cpu/packing.hpp"
 #include "cpu/peak.hpp"
 #include "cpu/product.hpp"
+#include "cpu/read_back.hpp"
+#include "cpu/rows.hpp"
+#include "cpu/transposed_product.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace subtile::cpu {
@@ -29,6 +32,17 @@ class CpuWeights final : public Prepared {
     return std::make_unique<CpuWeights>(std::move(copy));
   }
 
+  void overwrite(const Prepared& other) override {
+    if (&other == this) return;
+    const PackedWeights& source = static_cast<const CpuWeights&>(other).weights_;
+    // The order of the columns and the legal kernels both follow from the values.
+    weights_.matrix.column_sources = source.matrix.column_sources;
+    weights_.traits = source.traits;
+    copy_memory(weights_.memory.address(), source.memory.address(), weights_.memory.bytes);
+  }
+
+  std::unique_ptr<Lowering> read_back() const override { return read_back_weights(weights_); }
+
   std::vector<std::string> plans(const Problem& problem) const override {
     std::vector<std::string> names;
     for (const Kernel* kernel : Plans(candidates(), weights_.traits, problem)) {
@@ -39,7 +53,8 @@ class CpuWeights final : public Prepared {
 
   std::int64_t workspace_bytes(const Problem& problem) const override {
     const auto bytes_for = [&](const Kernel* kernel) {
-      return Product(weights_, *kernel, problem).workspace_bytes();
+      return problem.is_transposed ? TransposedProduct(weights_, *kernel, problem).workspace_bytes()
+                                   : Product(weights_, *kernel, problem).workspace_bytes();
     };
     if (!problem.plan.empty()) return bytes_for(&kernel_for(problem));
     // Fewer rows may take another kernel, and a workspace for the largest batch must serve them
@@ -52,7 +67,11 @@ class CpuWeights final : public Prepared {
   }
 
   void multiply(const Problem& problem, const Operands& operands) const override {
-    Product(weights_, kernel_for(problem), problem).run(operands);
+    if (problem.is_transposed) {
+      TransposedProduct(weights_, kernel_for(problem), problem).run(operands);
+    } else {
+      Product(weights_, kernel_for(problem), problem).run(operands);
+    }
   }
 
   void dequantize(const Region& target, Real type, Stream) const override {
@@ -104,6 +123,8 @@ class CpuBackend final : public Backend {
     copy_memory(target.address(), source.address(), source.bytes);
   }
   void synchronize(Stream) override {}
+
+  void gate(const Gating& gating) override { apply_gate(gating); }
 
   std::int64_t prepared_bytes(const LoweredMatrix& matrix) const override {
     return Layout(matrix).bytes() + CpuWeights::sources_bytes(matrix);

@@ -13,8 +13,10 @@
 #include <subtile/core/narrow_float.hpp>
 
 #include "base/arithmetic.hpp"
+#include "cpu/four_words.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/recipe.hpp"
+#include "cpu/rows.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace subtile::cpu {
@@ -89,21 +91,11 @@ void pack_header(const Layout& layout, Panel rows, std::int64_t chunk, std::byte
   }
 }
 
-/// One word of each of four rows.
-using FourWords = std::uint32_t __attribute__((vector_size(16)));
-
 /// Four successive quads of four rows, turned so that each vector is one quad of all four.
 std::array<FourWords, 4> load_quads(const LoweredRow* rows, std::int64_t column) {
   std::array<FourWords, 4> in;
   for (int row = 0; row < 4; ++row) std::memcpy(&in[row], &rows[row].codes[column], sizeof in[row]);
-  const FourWords low01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
-  const FourWords low23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
-  const FourWords high01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
-  const FourWords high23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
-  return {__builtin_shufflevector(low01, low23, 0, 1, 4, 5),
-          __builtin_shufflevector(low01, low23, 2, 3, 6, 7),
-          __builtin_shufflevector(high01, high23, 0, 1, 4, 5),
-          __builtin_shufflevector(high01, high23, 2, 3, 6, 7)};
+  return transpose_words(in);
 }
 
 /// The inverse of the kernels' `read_quad`, for one block.
@@ -244,23 +236,13 @@ void unpack_weights(const PackedWeights& weights, Real type, std::byte* target) 
     const auto rows = std::min<std::int64_t>(kPanelRows, matrix.rows - panel * kPanelRows);
     for (std::int64_t chunk = 0; chunk < weights.layout.chunks; ++chunk) {
       kernel.decode(recipe, weights.chunk(panel, chunk), scratch.kernel, scratch.chunk[0]);
-      const std::int64_t first = chunk * kChunkColumns;
-      const int columns = std::min<std::int64_t>(kChunkColumns, matrix.columns - first);
+      const Columns columns = columns_of_chunk(matrix, chunk);
       for (int row = 0; row < rows; ++row) {
         std::byte* target_row = target + (panel * kPanelRows + row) * matrix.source_columns * size;
         std::array<float, kChunkColumns> values;
-        for (int column = 0; column < columns; ++column)
+        for (int column = 0; column < columns.count; ++column)
           values[column] = scratch.chunk[column][row];
-        if (matrix.column_sources.empty()) {
-          kernel.narrow(type, values.data(), columns, target_row + first * size);
-          continue;
-        }
-        std::array<std::byte, sizeof values> narrowed;
-        kernel.narrow(type, values.data(), columns, narrowed.data());
-        for (int column = 0; column < columns; ++column) {
-          const std::int64_t source = matrix.column_sources[first + column];
-          if (source >= 0) std::memcpy(target_row + source * size, &narrowed[column * size], size);
-        }
+        write_columns(kernel, type, values.data(), columns, target_row);
       }
     }
   });

@@ -1,18 +1,25 @@
 #include "cpu/product.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 
 #include "base/arithmetic.hpp"
+#include "cpu/expert_rows.hpp"
 #include "cpu/float_mode.hpp"
 #include "cpu/recipe.hpp"
+#include "cpu/rows.hpp"
+#include "cpu/tasks.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {
 
 constexpr int kSlabRows = 512;
+/// Each slab takes room for a multiple of `kRowMultiple` rows.
+constexpr int kMostSlabs = kSlabRows / kRowMultiple;
+static_assert(kExpertRowMultiple == kPanelRows, "an expert's panels follow from its rows");
 /// Panels of one task share each chunk of x while it is in the L2 cache.
 constexpr int kMostTaskPanels = 4;
 /// Up to this many rows, all of x stays in the cache anyway and the weights are the bottleneck.
@@ -27,31 +34,22 @@ constexpr int kLeastPackedChunks = 32;
 constexpr int kLeastMultipliedChunks = 8;
 constexpr int kChunksPerPackingTask = 8;
 
-int workers_for(std::int64_t work, int least_work, int workers) {
-  return static_cast<int>(std::clamp<std::int64_t>(work / least_work, 1, workers));
-}
-
-/// The size of the fewest pieces of at most `largest` that cover `total`, all nearly equal.
-int even_piece(std::int64_t total, int largest) {
-  return static_cast<int>(round_up(divide_up(total, divide_up(total, largest)), kRowMultiple));
-}
-
-template <class Element>
-void gather(const std::byte* row, const std::int32_t* sources, int count, std::byte* target) {
-  for (int column = 0; column < count; ++column) {
-    Element element = 0;
-    const std::int64_t source = sources[column];
-    if (source >= 0) std::memcpy(&element, row + source * sizeof element, sizeof element);
-    std::memcpy(target + column * sizeof element, &element, sizeof element);
-  }
+/// The most room that the slabs of one run can take. Each row may have an expert to itself.
+int room_rows_for(const Problem& problem) {
+  const int rows = std::min<std::int64_t>(problem.m, kSlabRows);
+  return problem.stack.experts > 0 ? std::min(rows, kMostSlabs) * kRowMultiple
+                                   : round_up(rows, kRowMultiple);
 }
 
 }  // namespace
 
 struct Product::Slab {
-  const std::byte* x;
-  std::byte* y;
-  Real output;
+  std::int64_t y_row(int row) const { return listed != nullptr ? listed[row] : first_row + row; }
+
+  /// The rows of y, or null for those from `first_row` on.
+  const std::int64_t* listed;
+  std::int64_t first_row;
+  std::int64_t expert;
   int rows;
   std::byte* records;
 };
@@ -70,10 +68,18 @@ Product::Product(const PackedWeights& weights, const Kernel& kernel, const Probl
       routines_(kernel.select(recipe_)),
       rows_(problem.m),
       input_(problem.input),
-      room_rows_(round_up(std::min<std::int64_t>(rows_, kSlabRows), kRowMultiple)) {}
+      experts_(problem.stack.experts),
+      width_(experts_ > 0 ? problem.stack.rows : weights.matrix.rows),
+      panels_(divide_up(width_, kPanelRows)),
+      room_rows_(room_rows_for(problem)) {}
 
 std::int64_t Product::records_bytes() const {
   return round_up(weights_.layout.chunks * room_rows_ * routines_.record_bytes, kCacheLine);
+}
+
+/// The records, and then a stack's sorted rows. The workers' memory follows.
+std::int64_t Product::shared_bytes() const {
+  return records_bytes() + (experts_ > 0 ? ExpertRows::bytes(experts_, rows_) : 0);
 }
 
 std::int64_t Product::worker_bytes() const {
@@ -82,7 +88,7 @@ std::int64_t Product::worker_bytes() const {
 }
 
 std::int64_t Product::workspace_bytes() const {
-  return kCacheLine + records_bytes() + threads() * worker_bytes();
+  return kCacheLine + shared_bytes() + threads() * worker_bytes();
 }
 
 /// Large tasks decode the weights and fetch x least often; small ones keep the threads even.
@@ -94,7 +100,7 @@ Product::Cut Product::cut(int rows, int workers) const {
   for (int most_rows = costs.most_rows; most_rows >= kStreamingRows; most_rows /= 2) {
     const int block_rows = even_piece(rows, most_rows);
     for (int panels = 1; panels <= most_panels; panels *= 2) {
-      const std::int64_t tasks_per_block = divide_up(weights_.layout.panels, panels);
+      const std::int64_t tasks_per_block = divide_up(panels_, panels);
       const std::int64_t tasks = tasks_per_block * divide_up(rows, block_rows);
       // On average a thread waits for half a task at the end.
       const float turns = std::max(1.0F, (tasks + (workers - 1) / 2.0F) / workers);
@@ -107,49 +113,41 @@ Product::Cut Product::cut(int rows, int workers) const {
   return best;
 }
 
-/// One chunk of a row of x as floats, in the lowered order and padded with zeros.
-void Product::read_x(const std::byte* row, std::int64_t chunk, float* values) const {
-  const LoweredMatrix& matrix = weights_.matrix;
-  const std::int64_t first = chunk * kChunkColumns;
-  const int count = std::min<std::int64_t>(kChunkColumns, matrix.columns - first);
-  if (matrix.column_sources.empty()) {
-    kernel_.widen(input_, row + first * bytes_of(input_), count, values);
-  } else {
-    alignas(kCacheLine) std::byte gathered[kChunkColumns * sizeof(float)];
-    const auto copy = input_ == Real::kF32 ? gather<std::uint32_t> : gather<std::uint16_t>;
-    copy(row, &matrix.column_sources[first], count, gathered);
-    kernel_.widen(input_, gathered, count, values);
-  }
-  std::fill(values + count, values + weights_.layout.chunk_columns(chunk), 0.0F);
-}
-
-void Product::pack_slab(const Slab& slab, int workers) const {
+void Product::pack_slabs(const Operands& operands, std::span<const Slab> slabs, int rows,
+                         int workers) const {
   const Layout& layout = weights_.layout;
   const std::int64_t row_bytes = weights_.matrix.source_columns * bytes_of(input_);
   const std::int64_t tasks_per_row = divide_up(layout.chunks, kChunksPerPackingTask);
-  workers = workers_for(slab.rows * layout.chunks, kLeastPackedChunks, workers);
-  parallel_for(slab.rows * tasks_per_row, workers, [&](std::int64_t task, int) {
+  workers = workers_for(rows * layout.chunks, kLeastPackedChunks, workers);
+  parallel_for(rows * tasks_per_row, workers, [&](std::int64_t task, int) {
     const StandardFloatMode mode;
-    const std::int64_t row = task / tasks_per_row;
+    int row = static_cast<int>(task / tasks_per_row);
+    const Slab* slab = slabs.data();
+    for (; row >= slab->rows; ++slab) row -= slab->rows;
+    const std::int64_t x_row =
+        experts_ > 0 ? slab->y_row(row) / operands.repeats : slab->y_row(row);
     const std::int64_t first = task % tasks_per_row * kChunksPerPackingTask;
     const std::int64_t last = std::min(first + kChunksPerPackingTask, layout.chunks);
     for (std::int64_t chunk = first; chunk < last; ++chunk) {
       alignas(kCacheLine) float values[kChunkColumns];
-      read_x(slab.x + row * row_bytes, chunk, values);
+      const Columns columns = columns_of_chunk(weights_.matrix, chunk);
+      read_columns(kernel_, input_, operands.x.address() + x_row * row_bytes, columns, values);
+      std::fill(values + columns.count, values + layout.chunk_columns(chunk), 0.0F);
       routines_.pack(recipe_, values, layout.chunk_columns(chunk),
-                     slab.records + (chunk * slab.rows + row) * routines_.record_bytes);
+                     slab->records + (chunk * slab->rows + row) * routines_.record_bytes);
     }
   });
 }
 
-void Product::run_task(const Slab& slab, const Cut& cut, std::int64_t task,
-                       std::byte* scratch) const {
+void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cut,
+                       std::int64_t task, std::byte* scratch) const {
   const StandardFloatMode mode;
   const Layout& layout = weights_.layout;
   const int first_row = static_cast<int>(task / cut.tasks_per_block) * cut.block_rows;
   const int rows = std::min(cut.block_rows, slab.rows - first_row);
-  const std::int64_t first_panel = task % cut.tasks_per_block * cut.task_panels;
-  const int panels = std::min<std::int64_t>(cut.task_panels, layout.panels - first_panel);
+  const std::int64_t y_panel = task % cut.tasks_per_block * cut.task_panels;
+  const std::int64_t first_panel = slab.expert * panels_ + y_panel;
+  const int panels = std::min<std::int64_t>(cut.task_panels, panels_ - y_panel);
 
   auto* totals = reinterpret_cast<float*>(scratch + kKernelScratchBytes);
   const int panel_totals = round_up(rows, kRowMultiple) * kPanelRows;
@@ -189,42 +187,82 @@ void Product::run_task(const Slab& slab, const Cut& cut, std::int64_t task,
     }
   }
 
-  const std::int64_t n = weights_.matrix.rows;
   for (int row = 0; row < rows; ++row) {
     for (int panel = 0; panel < panels; ++panel) {
-      const std::int64_t column = (first_panel + panel) * kPanelRows;
-      kernel_.narrow(slab.output, totals + panel * panel_totals + row * kPanelRows,
-                     static_cast<int>(std::min<std::int64_t>(kPanelRows, n - column)),
-                     slab.y + ((first_row + row) * n + column) * bytes_of(slab.output));
+      const std::int64_t column = (y_panel + panel) * kPanelRows;
+      const int count = std::min<std::int64_t>(kPanelRows, width_ - column);
+      finish_sums(kernel_, operands, slab.y_row(first_row + row), slab.expert, {column, count},
+                  totals + panel * panel_totals + row * kPanelRows);
     }
   }
 }
 
-void Product::run(const Operands& operands) const {
-  const Layout& layout = weights_.layout;
-  std::byte* records = operands.workspace.address();
-  records += -reinterpret_cast<std::uintptr_t>(records) % kCacheLine;
-  std::byte* scratches = records + records_bytes();
+/// All the slabs' tasks go to the threads at once, so that small slabs keep them busy too.
+void Product::run_slabs(const Operands& operands, std::span<const Slab> slabs) const {
+  std::byte* scratches = first_cache_line(operands.workspace) + shared_bytes();
   // Another thread may have raised the count since the workspace was checked.
-  const std::int64_t room =
-      (operands.workspace.bytes - kCacheLine - records_bytes()) / worker_bytes();
-  const int most_workers = static_cast<int>(std::min<std::int64_t>(threads(), room));
+  const int most_workers = workers_for(operands.workspace.bytes - kCacheLine - shared_bytes(),
+                                       worker_bytes(), threads());
+  int rows = 0;
+  for (const Slab& slab : slabs) rows += slab.rows;
+  pack_slabs(operands, slabs, rows, most_workers);
 
+  const int workers =
+      workers_for(panels_ * weights_.layout.chunks * rows, kLeastMultipliedChunks, most_workers);
+  std::array<Cut, kMostSlabs> cuts;
+  std::int64_t tasks = 0;
+  for (std::size_t index = 0; index < slabs.size(); ++index) {
+    cuts[index] = cut(slabs[index].rows, divide_up(workers * slabs[index].rows, rows));
+    tasks += cuts[index].tasks;
+  }
+  parallel_for(tasks, workers, [&](std::int64_t task, int worker) {
+    std::size_t index = 0;
+    for (; task >= cuts[index].tasks; ++index) task -= cuts[index].tasks;
+    run_task(operands, slabs[index], cuts[index], task, scratches + worker * worker_bytes());
+  });
+}
+
+void Product::run_stack(const Operands& operands) const {
+  std::byte* records = first_cache_line(operands.workspace);
+  const ExpertRows sorted(operands, experts_, rows_, records + records_bytes());
+  std::array<Slab, kMostSlabs> slabs;
+  std::size_t count = 0;
+  int used_rows = 0;
+  for (std::int64_t expert = 0; expert < experts_; ++expert) {
+    for (auto left = sorted.of(expert); !left.empty();) {
+      const int rows =
+          std::min<std::int64_t>(even_piece(std::ssize(left), kSlabRows), std::ssize(left));
+      if (used_rows + rows > room_rows_) {
+        run_slabs(operands, {slabs.data(), count});
+        count = 0;
+        used_rows = 0;
+      }
+      slabs[count++] = {
+          .listed = left.data(),
+          .expert = expert,
+          .rows = rows,
+          .records = records + weights_.layout.chunks * used_rows * routines_.record_bytes};
+      used_rows += round_up(rows, kRowMultiple);
+      left = left.subspan(rows);
+    }
+  }
+  if (count > 0) run_slabs(operands, {slabs.data(), count});
+
+  if (operands.accumulates) return;
+  const int size = bytes_of(operands.output);
+  for (const std::int64_t row : sorted.of(experts_)) {
+    std::memset(operands.y.address() + row * operands.y_stride * size, 0, width_ * size);
+  }
+}
+
+void Product::run(const Operands& operands) const {
+  if (experts_ > 0) return run_stack(operands);
   const int slab_rows = even_piece(rows_, kSlabRows);
   for (std::int64_t row = 0; row < rows_; row += slab_rows) {
-    const Slab slab{
-        .x = operands.x.address() + row * weights_.matrix.source_columns * bytes_of(input_),
-        .y = operands.y.address() + row * weights_.matrix.rows * bytes_of(operands.output),
-        .output = operands.output,
-        .rows = static_cast<int>(std::min<std::int64_t>(slab_rows, rows_ - row)),
-        .records = records};
-    pack_slab(slab, most_workers);
-    const int workers = workers_for(layout.panels * layout.chunks * slab.rows,
-                                    kLeastMultipliedChunks, most_workers);
-    const Cut tasks = cut(slab.rows, workers);
-    parallel_for(tasks.tasks, workers, [&](std::int64_t task, int worker) {
-      run_task(slab, tasks, task, scratches + worker * worker_bytes());
-    });
+    const Slab slab{.first_row = row,
+                    .rows = static_cast<int>(std::min<std::int64_t>(slab_rows, rows_ - row)),
+                    .records = first_cache_line(operands.workspace)};
+    run_slabs(operands, {&slab, 1});
   }
 }
 

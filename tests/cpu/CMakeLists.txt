@@ -4,7 +4,8 @@ target_compile_options(cpu_kernels_test PRIVATE -O1)
 target_link_libraries(cpu_kernels_test PRIVATE subtile_internal)
 add_test(NAME cpu_kernels_test COMMAND cpu_kernels_test portable-f32 portable-int8)
 
-subtile_add_test(cpu_product_test SOURCES product_test.cpp LIBRARIES subtile_internal)
+subtile_add_test(cpu_product_test SOURCES operands_test.cpp product_test.cpp
+                 LIBRARIES subtile_internal)
 
 # The portable level is built like the rest of the library, so it may share code.
 get_property(levels GLOBAL PROPERTY SUBTILE_CPU_LEVELS)

@@ -30,11 +30,6 @@ void expect(bool is_true, const char* what, const Encoding& encoding,
               static_cast<int>(encoding.offsets));
 }
 
-template <class Element>
-Region region_of(std::vector<Element>& elements) {
-  return {.base = elements.data(), .bytes = std::ssize(elements) * std::int64_t{sizeof(Element)}};
-}
-
 /// One matrix, prepared, with its true weights and some rows of x.
 class Trial {
  public:
@@ -69,6 +64,50 @@ class Trial {
     expect(is_right, "wrong dequantised weight", matrix_.encoding);
     expect(prepared_->bytes() == cpu::find_backend(0)->prepared_bytes(matrix_), "wrong size",
            matrix_.encoding);
+  }
+
+  void check_read_back() const {
+    const RandomLowering original(matrix_);
+    const std::unique_ptr<Lowering> copy = prepared_->read_back();
+    bool is_same = copy->matrix().column_sources == matrix_.column_sources;
+    for (int row = 0; row < kRows; ++row) {
+      // The padding must be left alone.
+      LoweredRow expected(matrix_.encoding, matrix_.columns + kBlock);
+      LoweredRow found = expected;
+      original.lower_row(row, expected);
+      copy->lower_row(row, found);
+      is_same &= found.codes == expected.codes && found.scales == expected.scales &&
+                 found.offsets == expected.offsets && found.super_scales == expected.super_scales &&
+                 found.super_minimums == expected.super_minimums && found.factor == expected.factor;
+    }
+    expect(is_same, "wrong row read back", matrix_.encoding);
+  }
+
+  /// The identity times the weights is their dequantised values, with no rounding of its own.
+  void check_transposed() const {
+    std::vector<float> identity(kRows * kRows);
+    for (int row = 0; row < kRows; ++row) identity[row * kRows + row] = 1;
+    std::vector<float> dense(kRows * matrix_.source_columns);
+    prepared_->dequantize(region_of(dense), Real::kF32, {});
+    Problem problem{.m = kRows, .is_transposed = true};
+    for (const std::string& plan : prepared_->plans(problem)) {
+      problem.plan = plan;
+      std::vector<std::uint8_t> workspace(prepared_->workspace_bytes(problem), 0xFF);
+      std::vector<float> y(dense.size(), NAN);
+      prepared_->multiply(problem, {.x = region_of(identity),
+                                    .y = region_of(y),
+                                    .output = Real::kF32,
+                                    .workspace = region_of(workspace),
+                                    .y_stride = matrix_.source_columns});
+      // Levels differ in whether they fuse the addition of a minimum.
+      const bool cancels = matrix_.encoding.offsets == Offsets::kMinimums;
+      bool is_right = true;
+      for (std::size_t index = 0; index < y.size(); ++index) {
+        const double bound = cancels ? 3e-7 * largest_[index / matrix_.source_columns] : 0;
+        is_right &= std::abs(y[index] - dense[index]) <= bound;
+      }
+      expect(is_right, "wrong transposed product", matrix_.encoding, plan);
+    }
   }
 
   void check_plans(Activations activations) {
@@ -124,8 +163,11 @@ class Trial {
     const std::int64_t bytes = prepared_->workspace_bytes(problem);
     std::vector<std::uint8_t> workspace(1 + bytes + 1, 0xFF);
     std::vector<float> y(m * kRows + 1, NAN);
-    prepared_->multiply(problem, {region_of(stored_x_), region_of(y), Real::kF32,
-                                  region_of(workspace).subregion(1, bytes)});
+    prepared_->multiply(problem, {.x = region_of(stored_x_),
+                                  .y = region_of(y),
+                                  .output = Real::kF32,
+                                  .workspace = region_of(workspace).subregion(1, bytes),
+                                  .y_stride = kRows});
     expect(std::isnan(y.back()) && workspace.front() == 0xFF && workspace.back() == 0xFF,
            "wrote out of bounds", matrix_.encoding, plan);
     y.pop_back();
@@ -253,6 +295,8 @@ void check_all() {
     Trial trial(index % 5 == 4 ? with_shuffled_columns(matrix) : matrix,
                 kBatches[index % kBatches.size()], kInputs[index % kInputs.size()]);
     trial.check_dequantize();
+    trial.check_read_back();
+    trial.check_transposed();
     trial.check_plans(Activations::kExact);
     trial.check_plans(Activations::kInt8);
   }

@@ -162,6 +162,28 @@ TEST(CpuPlanner, TakesTheMatrixUnitOnlyForManyRows) {
   EXPECT_THAT(plans({.m = 512, .activations = Activations::kInt8}), ElementsAre("tiles", "int8"));
 }
 
+TEST(CpuPlanner, IgnoresMWhenBitsMustNotDependOnIt) {
+  for (const int m : {1, 8, 512}) {
+    EXPECT_THAT(plans({.m = m, .input = Real::kBF16, .is_batch_invariant = true}),
+                ElementsAre("tiles", "f32", "pairs"));
+    EXPECT_THAT(plans({.m = m, .activations = Activations::kInt8, .is_batch_invariant = true}),
+                ElementsAre("int8", "tiles"));
+  }
+}
+
+TEST(CpuPlanner, CountsTheRowsOfOneExpert) {
+  EXPECT_EQ(plans({.m = 8, .input = Real::kBF16, .stack = {64, 32}}).front(), "f32");
+  EXPECT_EQ(plans({.m = 512, .input = Real::kBF16, .stack = {64, 32}}).front(), "tiles");
+}
+
+TEST(CpuPlanner, TransposesOnlyInF32) {
+  EXPECT_THAT(plans({.m = 512,
+                     .input = Real::kBF16,
+                     .activations = Activations::kInt8,
+                     .is_transposed = true}),
+              ElementsAre("f32"));
+}
+
 TEST(CpuPlanner, LeavesOutKernelsThatWouldChangeTheWeights) {
   EXPECT_THAT(plans({.m = 512, .input = Real::kBF16}, {.has_subnormals = true}),
               ElementsAre("f32"));

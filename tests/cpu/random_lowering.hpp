@@ -11,6 +11,7 @@
 #include <subtile/core/narrow_float.hpp>
 
 #include "formats/lowering.hpp"
+#include "runtime/region.hpp"
 
 namespace subtile {
 
@@ -86,6 +87,11 @@ inline LoweredMatrix with_shuffled_columns(LoweredMatrix matrix) {
             0);
   std::ranges::shuffle(matrix.column_sources, std::minstd_rand());
   return matrix;
+}
+
+template <class Element>
+Region region_of(std::vector<Element>& elements) {
+  return {.base = elements.data(), .bytes = std::ssize(elements) * std::int64_t{sizeof(Element)}};
 }
 
 }  // namespace subtile
