@@ -123,6 +123,25 @@ TEST_F(CpuProduct, TheFirstCallWithAWorkspaceAllocatesNothing) {
   }
 }
 
+TEST_F(CpuProduct, GatedExpertsAndTransposedProductsAllocateNothing) {
+  const Tensor x = random({9, 256}, "f16");
+  const Tensor y = matmul(x, prepare(random({256, 256}, "q4_0")));
+  const Tensor experts = empty({9}, "i32");
+  for (int row = 0; row < 9; ++row) static_cast<std::int32_t*>(experts.data())[row] = row % 4;
+  const auto count_allocations = [&](const Extents& shape, MatmulOptions options) {
+    const Weights weights = prepare(random(shape, "q4_0"));
+    options.workspace = empty({workspace_bytes(x, weights, options)}, "u8");
+    const int before = allocations;
+    matmul(x, weights, y, options);
+    return allocations - before;
+  };
+  EXPECT_EQ(
+      count_allocations({3, 512, 256},
+                        {.bias = random({3, 512}, "f32"), .gate = Gate::kSilu, .experts = experts}),
+      0);
+  EXPECT_EQ(count_allocations({256, 256}, {.accumulate = true, .transposed = true}), 0);
+}
+
 TEST_F(CpuProduct, TheWorkspaceGrowsWithNeitherNNorAHugeM) {
   const Weights narrow = prepare(random({32, 256}, "q4_0"));
   const Weights wide = prepare(random({4096, 256}, "q4_0"));
