@@ -187,12 +187,21 @@ void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cu
     }
   }
 
+  // With nothing to add, going through `finish_sums` would cost 9% at K = 256 on Ice Lake.
+  const bool adds = operands.bias != nullptr || operands.accumulates;
+  const int size = bytes_of(operands.output);
   for (int row = 0; row < rows; ++row) {
+    const std::int64_t y_row = slab.y_row(first_row + row);
+    std::byte* y = operands.y.address() + y_row * operands.y_stride * size;
     for (int panel = 0; panel < panels; ++panel) {
       const std::int64_t column = (y_panel + panel) * kPanelRows;
       const int count = std::min<std::int64_t>(kPanelRows, width_ - column);
-      finish_sums(kernel_, operands, slab.y_row(first_row + row), slab.expert, {column, count},
-                  totals + panel * panel_totals + row * kPanelRows);
+      float* sums = totals + panel * panel_totals + row * kPanelRows;
+      if (adds) {
+        finish_sums(kernel_, operands, y_row, slab.expert, {column, count}, sums);
+      } else {
+        kernel_.narrow(operands.output, sums, count, y + column * size);
+      }
     }
   }
 }
