@@ -1,6 +1,6 @@
 # Each kernels/NAME.cl becomes the constant kNameText.
 set(kernel_texts "")
-foreach(name Blocked Decode Dequantize Numbers Peak Stage Streaming Tiled)
+foreach(name Blocked Decode Dequantize Gate Numbers Peak Result Stage Streaming Tiled Transposed)
   string(TOLOWER kernels/${name}.cl file)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
@@ -31,6 +31,7 @@ target_sources(subtile_internal PRIVATE
   prepared.cpp
   session.cpp
   source.cpp
-  timing.cpp)
+  timing.cpp
+  unpack.cpp)
 target_include_directories(subtile_internal PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(subtile_internal SYSTEM PUBLIC ${SUBTILE_OPENCL_INCLUDE_DIR})

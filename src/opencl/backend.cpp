@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opencl/gate.hpp"
 #include "opencl/loader.hpp"
 #include "opencl/prepared.hpp"
 #include "opencl/session.hpp"
@@ -91,11 +92,14 @@ class OpenClBackend final : public Backend {
     check(session().queue(stream).finish(), "finish the queued work");
   }
 
+  void gate(const Gating& gating) override { gate_kernel().run(gating); }
+
   std::int64_t prepared_bytes(const LoweredMatrix& matrix) const override {
     return Layout(matrix, properties_).bytes();
   }
 
   std::unique_ptr<Prepared> prepare(const Lowering& lowering) override {
+    gate_kernel();
     return opencl::prepare(session(), lowering);
   }
 
@@ -109,11 +113,18 @@ class OpenClBackend final : public Backend {
   }
 
  private:
+  const GateKernel& gate_kernel() {
+    const std::scoped_lock lock(gate_mutex_);
+    return gate_ ? *gate_ : gate_.emplace(session());
+  }
+
   cl::Device device_;
   cl::Context context_;
   Properties properties_;
   std::mutex mutex_;
   std::optional<Session> session_;
+  std::mutex gate_mutex_;
+  std::optional<GateKernel> gate_;
 };
 
 /// The drivers' devices, accelerators first, and then those in callers' contexts.

@@ -98,6 +98,7 @@ Layout::Layout(const LoweredMatrix& matrix, const Properties& device)
     : encoding(matrix.encoding),
       panel_rows(device.is_cpu ? 16 : 32),
       panels(divide_up(matrix.rows, panel_rows)),
+      lowered_columns(matrix.columns),
       source_columns(matrix.source_columns),
       has_sources(!matrix.column_sources.empty()) {
   geometry.rows = matrix.rows;

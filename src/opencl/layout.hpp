@@ -14,7 +14,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <vector>
 
 #include "formats/lowering.hpp"
 #include "opencl/properties.hpp"
@@ -61,6 +63,8 @@ struct Layout {
   /// As many rows as make one word of each a cache line: 64 bytes on a CPU, 128 on a GPU.
   int panel_rows;
   std::int64_t panels;
+  /// Lowered columns, without the padding.
+  std::int64_t lowered_columns;
   /// K, the extent of x.
   std::int64_t source_columns;
   bool has_sources;
@@ -69,5 +73,8 @@ struct Layout {
 
 /// Writes a row, lowered with room for `layout.columns()`, as row `lane` of a panel.
 void pack_row(const Layout& layout, const LoweredRow& row, int lane, std::span<std::byte> panel);
+
+/// The inverse of packing, over a host copy of a prepared matrix's whole buffer.
+std::unique_ptr<Lowering> unpack(const Layout& layout, std::vector<std::byte> bytes);
 
 }  // namespace subtile::opencl

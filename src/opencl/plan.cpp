@@ -55,6 +55,21 @@ WorkShape blocked_shape(const Variant& variant, const Properties& device) {
           .local_bytes = (kBlockChunks * kChunk + variant.tokens) * variant.lanes * kFloatBytes};
 }
 
+WorkShape transposed_shape(const Variant& variant, const Properties& device) {
+  const int totals_bytes = variant.tokens * kChunk * kFloatBytes;
+  if (variant.is_for_cpu) {
+    const int vectors = (kTransposedDepth + variant.tokens) * kChunk;
+    return {.rows = kTransposedDepth * variant.lanes,
+            .local_bytes = vectors * variant.lanes * kFloatBytes + totals_bytes};
+  }
+  constexpr int kItemBytes = (kChunk + 1) * kFloatBytes;
+  const std::int64_t room = std::min<std::int64_t>(
+      device.most_items, (device.local_bytes - kTableBytes - totals_bytes) / kItemBytes);
+  int items = device.is_cpu ? 64 : 256;
+  while (items > 1 && items > room) items /= 2;
+  return {.items = items, .rows = variant.lanes, .local_bytes = items * kItemBytes + totals_bytes};
+}
+
 /// Whether rows of x are already whole, aligned chunks in the weights' order of columns.
 bool is_plain(const Problem& problem, const Layout& layout) {
   return problem.is_input_aligned && !layout.has_sources &&
@@ -64,17 +79,27 @@ bool is_plain(const Problem& problem, const Layout& layout) {
 std::optional<Plan> plan_variant(std::size_t index, const Problem& problem, const Layout& layout,
                                  const Properties& device) {
   const Variant& variant = kVariants[index];
+  const bool is_stack = problem.stack.experts > 0;
+  if (problem.is_transposed != (variant.mainloop == Mainloop::kTransposed)) return std::nullopt;
+  // A CPU's one-token kernel serves both kinds of product, and a GPU has one for each.
+  if (is_stack ? !variant.takes_stack : variant.takes_stack && !variant.is_for_cpu)
+    return std::nullopt;
   const std::optional<WorkShape> shape = work_shape(variant, layout, device);
   if (!shape) return std::nullopt;
-  const bool reads_in_place =
-      is_plain(problem, layout) && variant.input == problem.input && shape->tile_tokens == 1;
+  const bool reads_in_place = !problem.is_transposed && is_plain(problem, layout) &&
+                              variant.input == problem.input && shape->tile_tokens == 1;
   if (!reads_in_place && variant.input != Real::kF32) return std::nullopt;
   const std::int64_t staged_tokens = reads_in_place ? 0 : round_up(problem.m, shape->tile_tokens);
+  const auto rows = is_stack ? problem.stack.rows : static_cast<std::int64_t>(layout.geometry.rows);
+  const std::int64_t x_columns =
+      problem.is_transposed ? round_up(rows, shape->rows) : layout.columns();
   return Plan{.variant = index,
               .shape = *shape,
-              .row_blocks = divide_up(static_cast<std::int64_t>(layout.geometry.rows), shape->rows),
+              .row_blocks =
+                  problem.is_transposed ? layout.columns() / kChunk : divide_up(rows, shape->rows),
               .token_blocks = divide_up(problem.m, variant.tokens),
-              .staged_bytes = staged_tokens * layout.columns() * kFloatBytes};
+              .x_columns = x_columns,
+              .staged_bytes = staged_tokens * x_columns * kFloatBytes};
 }
 
 /// The time for one weight, in multiply-adds at the device's peak rate. The constants are fitted to
@@ -85,6 +110,9 @@ double cost(const Plan& plan, const Problem& problem, const Properties& device) 
   switch (variant.mainloop) {
     case Mainloop::kStreaming: return passes * (4 + 1.9 * variant.tokens);
     case Mainloop::kBlocked: return passes * 6 + 1.2 * round_up(problem.m, plan.shape.tile_tokens);
+    case Mainloop::kTransposed:  // Not fitted. A CPU skips the tokens that a block lacks.
+      return passes * 4 +
+             1.9 * (variant.is_for_cpu ? problem.m : plan.token_blocks * variant.tokens);
     case Mainloop::kTiled: break;
   }
   // A tile runs along all of k, so a few tiles leave most of the device idle.
@@ -101,10 +129,12 @@ std::optional<WorkShape> work_shape(const Variant& variant, const Layout& layout
   WorkShape shape;
   switch (variant.mainloop) {
     case Mainloop::kStreaming:
+    case Mainloop::kTransposed:
       // A CPU is offered the GPU's mainloops so that tests can force them. One width shows that,
       // and each further one would be another program to build.
       if (device.is_cpu && !variant.is_for_cpu && variant.tokens != 4) return std::nullopt;
-      shape = streaming_shape(variant, layout, device);
+      shape = variant.mainloop == Mainloop::kStreaming ? streaming_shape(variant, layout, device)
+                                                       : transposed_shape(variant, device);
       break;
     case Mainloop::kTiled: shape = tiled_shape(variant, device); break;
     case Mainloop::kBlocked: shape = blocked_shape(variant, device); break;
@@ -117,6 +147,18 @@ std::optional<WorkShape> work_shape(const Variant& variant, const Layout& layout
 
 std::optional<Plan> plan_product(const Problem& problem, const Layout& layout,
                                  const Properties& device) {
+  if (problem.is_batch_invariant) {
+    // No kernel's order of sums depends on M, so one kernel for every x is enough, whatever the
+    // driver's compiler contracts. The choice for four tokens loses about as much at either end.
+    const std::optional<Plan> fixed = plan_product({.m = 4,
+                                                    .is_input_aligned = false,
+                                                    .is_transposed = problem.is_transposed,
+                                                    .stack = problem.stack},
+                                                   layout, device);
+    if (!fixed || (!problem.plan.empty() && problem.plan != kVariants[fixed->variant].name))
+      return std::nullopt;
+    return plan_variant(fixed->variant, problem, layout, device);
+  }
   const auto rank = [&](const Plan& plan) {
     return std::pair(kVariants[plan.variant].is_for_cpu != device.is_cpu,
                      cost(plan, problem, device));

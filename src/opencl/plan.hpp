@@ -13,7 +13,7 @@
 namespace subtile::opencl {
 
 /// Each is a file in `kernels/`.
-enum class Mainloop { kStreaming, kTiled, kBlocked };
+enum class Mainloop { kStreaming, kTiled, kBlocked, kTransposed };
 
 /// One compiled form of a mainloop.
 struct Variant {
@@ -28,6 +28,8 @@ struct Variant {
   int tokens;
   /// The type of x that it reads. Others are staged as f32.
   Real input = Real::kF32;
+  /// Whether its token can choose an expert.
+  bool takes_stack = false;
 };
 
 inline constexpr std::array kVariants = {
@@ -36,17 +38,26 @@ inline constexpr std::array kVariants = {
     Variant{"gpu-streaming-1", Mainloop::kStreaming, false, 4, 1},
     Variant{"gpu-streaming-4", Mainloop::kStreaming, false, 4, 4},
     Variant{"gpu-streaming-8", Mainloop::kStreaming, false, 4, 8},
+    // Apart from `gpu-streaming-1`, whose speed leaves no register for an expert's address.
+    Variant{"gpu-experts", Mainloop::kStreaming, false, 4, 1, Real::kF32, true},
     Variant{"gpu-tiled", Mainloop::kTiled, false, 1, 64},
-    Variant{"cpu-streaming", Mainloop::kStreaming, true, 16, 1},
+    Variant{"cpu-streaming", Mainloop::kStreaming, true, 16, 1, Real::kF32, true},
     Variant{"cpu-blocked", Mainloop::kBlocked, true, 16, 96},
+    Variant{"gpu-transposed-1", Mainloop::kTransposed, false, 4, 1},
+    Variant{"gpu-transposed-4", Mainloop::kTransposed, false, 4, 4},
+    Variant{"cpu-transposed-4", Mainloop::kTransposed, true, 16, 4},
+    Variant{"cpu-transposed-16", Mainloop::kTransposed, true, 16, 16},
 };
 
 /// Chunks that the blocked mainloop decodes at once: 16 KB, half of a first-level cache.
 inline constexpr int kBlockChunks = 8;
 
+/// Vectors of rows that the transposed mainloop decodes at once on a CPU: 16 KB again.
+inline constexpr int kTransposedDepth = 8;
+
 /// A variant, fitted to one device and one matrix.
 struct WorkShape {
-  /// Work-items in a group, and the rows that it takes.
+  /// Work-items in a group, and the rows that it takes (at a time, if it is transposed).
   int items = 1;
   int rows = 0;
   /// Tokens that are interleaved in x as the kernel reads it. One means plain rows.
@@ -63,9 +74,11 @@ struct Plan {
   /// An index into `kVariants`.
   std::size_t variant = 0;
   WorkShape shape;
-  /// Work-groups along N and along M.
+  /// Work-groups along the columns of y and along M.
   std::int64_t row_blocks = 0;
   std::int64_t token_blocks = 0;
+  /// The length of a row of x as the kernel reads it, padding included.
+  std::int64_t x_columns = 0;
   /// The size of x after staging, or zero if the kernel reads x where it lies.
   std::int64_t staged_bytes = 0;
 };

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "base/arithmetic.hpp"
+#include "opencl/launch.hpp"
+#include "opencl/transposed.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace subtile::opencl {
@@ -11,27 +13,6 @@ namespace {
 
 constexpr std::int64_t kUploadBytes = std::int64_t{16} << 20;
 constexpr std::int64_t kStagedAlignment = 16;
-
-/// A buffer and a byte offset into it, which kernels take as two arguments.
-struct Place {
-  cl::Buffer buffer;
-  cl_ulong offset = 0;
-};
-
-/// The launch of a kernel that loops over columns and rows by itself.
-struct Sweep {
-  Sweep(std::int64_t columns, std::int64_t rows, const Kernel& kernel, const Properties& device) {
-    // One group size and a bounded grid, since PoCL compiles again when either changes.
-    constexpr std::int64_t kMostExtent = 16384;
-    const int items = std::min({128, kernel.most_items(), device.most_items});
-    global =
-        cl::NDRange(round_up(std::min(columns, kMostExtent), items), std::min(rows, kMostExtent));
-    local = cl::NDRange(items, 1);
-  }
-
-  cl::NDRange global;
-  cl::NDRange local;
-};
 
 void upload_panels(const Layout& layout, const Lowering& lowering, const cl::CommandQueue& queue,
                    const cl::Buffer& target) {
@@ -80,6 +61,7 @@ class PreparedWeights final : public Prepared {
       fail("this OpenCL device's work-groups ({} items, {} bytes of local memory) are too small",
            device_.most_items, device_.local_bytes);
     }
+    transposed_ = std::make_shared<TransposedKernels>(session_, layout_, device_);
     const cl::CommandQueue queue = session_.queue();
     warm_up(queue);
     upload_panels(layout_, lowering, queue, weights_);
@@ -94,18 +76,37 @@ class PreparedWeights final : public Prepared {
   std::unique_ptr<Prepared> clone() const override {
     auto copy = std::make_unique<PreparedWeights>(*this);
     copy->weights_ = allocate();
-    const cl::CommandQueue queue = session_.queue();
-    check(queue.enqueueCopyBuffer(weights_, copy->weights_, 0, 0, bytes()), "copy the weights");
-    check(queue.finish(), "finish copying the weights");
+    copy->overwrite(*this);
     return copy;
   }
 
+  void overwrite(const Prepared& other) override {
+    const auto& source = static_cast<const PreparedWeights&>(other);
+    if (&source == this) return;
+    if (source.bytes() != bytes() || source.layout_.has_sources != layout_.has_sources) {
+      fail(
+          "the new weights differ from the old in size, or in whether their columns are reordered");
+    }
+    const cl::CommandQueue queue = session_.queue();
+    check(queue.enqueueCopyBuffer(source.weights_, weights_, 0, 0, bytes()), "copy the weights");
+    check(queue.finish(), "finish copying the weights");
+  }
+
+  std::unique_ptr<Lowering> read_back() const override {
+    std::vector<std::byte> packed(bytes());
+    check(session_.queue().enqueueReadBuffer(weights_, CL_TRUE, 0, packed.size(), packed.data()),
+          "read the weights back");
+    return unpack(layout_, std::move(packed));
+  }
+
   std::vector<std::string> plans(const Problem& problem) const override {
+    if (problem.is_transposed) transposed_->build();
     const std::vector<std::string_view> names = plan_names(problem, layout_, device_);
     return {names.begin(), names.end()};
   }
 
   std::int64_t workspace_bytes(const Problem& problem) const override {
+    if (problem.is_transposed) transposed_->build();
     const std::int64_t staged_bytes = plan_or_fail(problem).staged_bytes;
     return staged_bytes == 0 ? 0 : staged_bytes + kStagedAlignment - 1;
   }
@@ -113,21 +114,26 @@ class PreparedWeights final : public Prepared {
   void multiply(const Problem& problem, const Operands& operands) const override {
     const Plan plan = plan_or_fail(problem);
     const cl::CommandQueue queue = session_.queue(operands.stream);
-    Place x = place_of(operands.x, "x");
-    const Place y = place_of(operands.y, "y");
+    Place x = place_of(session_, operands.x, "x");
+    const Result result = result_of(problem.stack, operands);
     if (plan.staged_bytes > 0) {
-      Place staged = place_of(operands.workspace, "the workspace");
+      Place staged = place_of(session_, operands.workspace, "the workspace");
       staged.offset = round_up(staged.offset, kStagedAlignment);
-      launch_stage(queue, x, problem.input, problem.m, plan.shape.tile_tokens, staged);
+      Problem staging = problem;
+      staging.m = divide_up(problem.m, static_cast<std::int64_t>(result.ending.repeats));
+      launch_stage(queue, x, staging, plan, staged);
       x = std::move(staged);
     }
-    launch_product(queue, plan, layout_.geometry, x, problem.m, y, operands.output);
+    if (problem.is_transposed) return transposed_->run(queue, plan, weights_, x, problem.m, result);
+    Geometry geometry = layout_.geometry;
+    if (problem.stack.experts > 0) geometry.rows = problem.stack.rows;
+    launch_product(queue, plan, geometry, x, problem.m, result);
   }
 
   void dequantize(const Region& target, Real type, Stream stream) const override {
     Kernel& kernel = session_.kernel(dequantize_source(layout_));
     const Sweep sweep(layout_.columns(), layout_.geometry.rows, kernel, device_);
-    const Place place = place_of(target, "the result");
+    const Place place = place_of(session_, target, "the result");
     kernel.launch(session_.queue(stream), sweep.global, sweep.local, weights_, layout_.geometry,
                   layout_.source_columns, layout_.sources_offset(), cl_int{layout_.has_sources},
                   place.buffer, place.offset, type);
@@ -136,8 +142,28 @@ class PreparedWeights final : public Prepared {
  private:
   cl::Buffer allocate() const { return session_.buffer(session_.allocate(bytes()), "weights"); }
 
-  Place place_of(const Region& region, std::string_view role) const {
-    return {session_.buffer(region, role), static_cast<cl_ulong>(region.offset)};
+  Result result_of(const Stack& stack, const Operands& operands) const {
+    Result result(place_of(session_, operands.y, "y"));
+    Ending& ending = result.ending;
+    ending.y_stride = operands.y_stride;
+    ending.output = operands.output;
+    ending.accumulates = cl_int{operands.accumulates};
+    if (operands.bias != nullptr) {
+      result.bias = session_.buffer(*operands.bias, "the bias");
+      ending.has_bias = 1;
+      ending.bias_offset = operands.bias->offset;
+      ending.bias_stride = operands.bias_stride;
+      ending.bias_type = operands.bias_type;
+    }
+    if (stack.experts > 0) {
+      result.experts = session_.buffer(*operands.experts, "the tensor of experts");
+      ending.experts_offset = operands.experts->offset;
+      ending.index_bytes = operands.expert_bytes;
+      ending.expert_count = stack.experts;
+      ending.expert_bytes = stack.padded_rows() / layout_.panel_rows * layout_.geometry.panel_bytes;
+      ending.repeats = operands.repeats;
+    }
+    return result;
   }
 
   Plan plan_or_fail(const Problem& problem) const {
@@ -156,6 +182,7 @@ class PreparedWeights final : public Prepared {
     for (std::size_t variant = 0; variant < kVariants.size(); ++variant) {
       const std::optional<WorkShape> shape = work_shape(kVariants[variant], layout_, device_);
       if (!shape || kVariants[variant].is_for_cpu != device_.is_cpu) continue;
+      if (kVariants[variant].mainloop == Mainloop::kTransposed) continue;
       kernels_[variant] = &build_kernel(variant, *shape);
       if (kernels_[variant]->most_items() < shape->items) return false;
     }
@@ -166,33 +193,36 @@ class PreparedWeights final : public Prepared {
   void warm_up(const cl::CommandQueue& queue) const {
     // The weights are not uploaded yet, so their buffer can take the one value that is written.
     const Place spare{weights_};
-    launch_stage(queue, spare, Real::kF32, 0, 1, spare);
+    launch_stage(queue, spare, {.m = 0}, {.x_columns = 1}, spare);
     for (std::size_t variant = 0; variant < kVariants.size(); ++variant) {
       const std::optional<WorkShape> shape = work_shape(kVariants[variant], layout_, device_);
       if (!shape || kernels_[variant] == nullptr) continue;
       const Plan plan{.variant = variant, .shape = *shape, .row_blocks = 1, .token_blocks = 1};
-      launch_product(queue, plan, {.rows = 1}, spare, 1, spare, Real::kF32);
+      launch_product(queue, plan, {.rows = 1}, spare, 1, Result(spare));
     }
   }
 
-  void launch_stage(const cl::CommandQueue& queue, const Place& x, Real input, std::int64_t m,
-                    int tile_tokens, const Place& staged) const {
-    const std::int64_t tiles = std::max<std::int64_t>(divide_up(m, tile_tokens), 1);
-    const Sweep sweep(layout_.columns(), tiles, stage_, device_);
-    stage_.launch(queue, sweep.global, sweep.local, x.buffer, x.offset, input, m,
-                  layout_.source_columns, weights_, layout_.sources_offset(),
-                  cl_int{layout_.has_sources}, staged.buffer, staged.offset, layout_.columns(),
-                  tile_tokens);
+  void launch_stage(const cl::CommandQueue& queue, const Place& x, const Problem& problem,
+                    const Plan& plan, const Place& staged) const {
+    const int tile_tokens = plan.shape.tile_tokens;
+    const std::int64_t tiles = std::max<std::int64_t>(divide_up(problem.m, tile_tokens), 1);
+    const Sweep sweep(plan.x_columns, tiles, stage_, device_);
+    // A transposed product's x runs along the rows, which are never reordered.
+    const cl_ulong depth = problem.is_transposed ? layout_.geometry.rows : layout_.source_columns;
+    const cl_int is_gathered{layout_.has_sources && !problem.is_transposed};
+    stage_.launch(queue, sweep.global, sweep.local, x.buffer, x.offset, problem.input, problem.m,
+                  depth, weights_, layout_.sources_offset(), is_gathered, staged.buffer,
+                  staged.offset, plan.x_columns, tile_tokens);
   }
 
   void launch_product(const cl::CommandQueue& queue, const Plan& plan, const Geometry& geometry,
-                      const Place& x, std::int64_t m, const Place& y, Real output) const {
+                      const Place& x, std::int64_t m, const Result& result) const {
     // A plan for the other kind of device is built when it is first forced.
     Kernel* const built = kernels_[plan.variant];
     Kernel& kernel = built != nullptr ? *built : build_kernel(plan.variant, plan.shape);
     const auto launch = [&](const cl::NDRange& global, const cl::NDRange& local, auto... rest) {
-      kernel.launch(queue, global, local, weights_, geometry, x.buffer, x.offset, m, y.buffer,
-                    y.offset, output, rest...);
+      kernel.launch(queue, global, local, weights_, geometry, x.buffer, x.offset, m, result.y,
+                    result.bias, result.experts, result.ending, rest...);
     };
     // GPUs allow far more groups in the first dimension than in the second.
     const std::size_t items = plan.shape.items;
@@ -202,6 +232,7 @@ class PreparedWeights final : public Prepared {
       case Mainloop::kTiled: return launch(all_items, items);
       case Mainloop::kBlocked:
         return launch(cl::NDRange(plan.row_blocks, plan.token_blocks), {1, 1});
+      case Mainloop::kTransposed: return;  // `TransposedKernels` runs these.
     }
   }
 
@@ -212,6 +243,8 @@ class PreparedWeights final : public Prepared {
   cl::Buffer weights_;
   Kernel& stage_;
   std::array<Kernel*, kVariants.size()> kernels_{};
+  /// Shared with clones.
+  std::shared_ptr<TransposedKernels> transposed_;
 };
 
 }  // namespace

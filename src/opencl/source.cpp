@@ -13,7 +13,7 @@ namespace {
 // The kernels repeat these enumerations as macros.
 static_assert(static_cast<int>(Real::kF32) == 2 && static_cast<int>(Values::kF32) == 6 &&
               static_cast<int>(Scales::kUint4UnderF16) == 7 &&
-              static_cast<int>(Offsets::kMinimums) == 2);
+              static_cast<int>(Offsets::kMinimums) == 2 && static_cast<int>(Gate::kGeluTanh) == 3);
 
 template <class Value>
 std::string define(std::string_view name, Value value) {
@@ -47,12 +47,16 @@ std::string decoder(const Layout& layout, int lanes) {
 }  // namespace
 
 Source product_source(const Layout& layout, const Variant& variant, const WorkShape& shape) {
-  std::string text = decoder(layout, variant.lanes) + define("TOKENS", variant.tokens);
+  std::string text =
+      decoder(layout, variant.lanes).append(kResultText) + define("TOKENS", variant.tokens);
   switch (variant.mainloop) {
     case Mainloop::kStreaming:
-      return {"streaming", text.append(define("INPUT", variant.input)).append(kStreamingText)};
+      text += define("INPUT", variant.input) + define("TAKES_STACK", variant.takes_stack);
+      return {"streaming", text.append(kStreamingText)};
     case Mainloop::kTiled:
       return {"tiled", text.append(define("ROWS", shape.rows)).append(kTiledText)};
+    case Mainloop::kTransposed:
+      return {"transposed", text.append(define("DEPTH", kTransposedDepth)).append(kTransposedText)};
     case Mainloop::kBlocked: break;
   }
   text += define("TILE_TOKENS", shape.tile_tokens) + define("BLOCK_CHUNKS", kBlockChunks);
@@ -64,6 +68,8 @@ Source dequantize_source(const Layout& layout) {
 }
 
 Source stage_source() { return {"stage", numbers(1).append(kStageText)}; }
+
+Source gate_source() { return {"gate", numbers(1).append(kResultText).append(kGateText)}; }
 
 Source peak_source(const char* name, int lanes, int steps, int chains) {
   std::string text = numbers(lanes) + define("STEPS", steps) + define("CHAINS", chains);

@@ -3,7 +3,7 @@ if(NOT SUBTILE_OPENCL)
 endif()
 
 subtile_add_test(opencl_test
-  SOURCES kernels_test.cpp plan_test.cpp session_test.cpp
+  SOURCES kernels_test.cpp options_test.cpp plan_test.cpp session_test.cpp
   LIBRARIES conformance_support)
 # To hand out a binary for the cache, PoCL compiles a kernel a second time.
 set_property(TEST opencl_test APPEND PROPERTY ENVIRONMENT SUBTILE_CACHE_DIR=)
@@ -31,5 +31,5 @@ set_tests_properties(opencl_no_loader_test PROPERTIES
 
 add_test(NAME opencl_oclgrind_test
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/under-oclgrind $<TARGET_FILE:opencl_test>
-          --gtest_brief=1 --gtest_filter=Kernels.*)
+          --gtest_brief=1 --gtest_filter=Kernel*)
 set_tests_properties(opencl_oclgrind_test PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,10 +1,6 @@
-// The conformance suite sees only the layout and work shapes of the devices that are present. Here
-// one device takes on those of others. The products are small enough for Oclgrind.
+// Products in the work shapes of other devices, small enough for Oclgrind.
 
-#include <gtest/gtest.h>
-
-#include "opencl/backend.hpp"
-#include "opencl/kernel.hpp"
+#include "opencl/posing.hpp"
 #include "ops/inputs.hpp"
 #include "ops/judge.hpp"
 #include "ops/synthetic.hpp"
@@ -14,22 +10,8 @@ namespace {
 
 using namespace subtile::testing;
 
-constexpr Properties kLargeGpu{.local_bytes = 32768, .compute_units = 100, .most_items = 256};
-constexpr Properties kSmallGpu{.local_bytes = 20000, .compute_units = 1, .most_items = 64};
-constexpr Properties kWideCpu{.is_cpu = true, .most_items = 1, .vector_floats = 16};
-
-class Kernels : public ::testing::Test {
+class Kernels : public PosingTest {
  protected:
-  void SetUp() override {
-    if (find_backend(0) == nullptr) GTEST_SKIP() << "there is no OpenCL device";
-  }
-
-  static Device posing_as(const Properties& properties) {
-    cl_device_id device = handles_of(0).device;
-    const cl::Context context(clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr));
-    return {DeviceKind::kOpenCl, adopt_context(context(), device, properties)};
-  }
-
   /// Every plan, on a matrix that is ragged for every tile.
   static void judge_ragged(Device device, const Corner& corner, std::int64_t m) {
     const std::int64_t k = corner.encoding.has_two_levels() ? 264 : 50;

@@ -85,6 +85,28 @@ TEST(Plan, EachKindOfDeviceCanBeForcedToTheOthersMainloops) {
   EXPECT_FALSE(plan_product({.plan = "unknown"}, layout_of(64, 256, kGpu), kGpu));
 }
 
+TEST(Plan, StacksAndTransposedProductsHaveTheirOwnKernels) {
+  const auto names = [](const Problem& problem, const Properties& device) {
+    return plan_names(problem, layout_of(64, 256, device), device);
+  };
+  EXPECT_THAT(names({.m = 99, .stack = {2, 30}}, kGpu),
+              ElementsAre("gpu-experts", "cpu-streaming"));
+  EXPECT_THAT(names({.m = 99, .stack = {2, 30}}, kCpu), ElementsAre("cpu-streaming"));
+  EXPECT_EQ(names({.m = 1, .is_transposed = true}, kGpu).front(), "gpu-transposed-1");
+  EXPECT_EQ(names({.m = 99, .is_transposed = true}, kGpu).front(), "gpu-transposed-4");
+}
+
+TEST(Plan, BatchInvarianceLeavesOneKernelForEveryM) {
+  for (const std::int64_t m : {1, 5, 4096}) {
+    Problem problem{.m = m, .input = Real::kF16, .is_batch_invariant = true};
+    const Layout layout = layout_of(4096, 4096, kGpu);
+    EXPECT_THAT(plan_names(problem, layout, kGpu), ElementsAre("gpu-streaming-4"));
+    EXPECT_THAT(plan_names(problem, layout_of(4096, 4096, kCpu), kCpu), ElementsAre("cpu-blocked"));
+    problem.is_transposed = true;
+    EXPECT_THAT(plan_names(problem, layout, kGpu), ElementsAre("gpu-transposed-4"));
+  }
+}
+
 TEST(Plan, OnlyWholeAlignedChunksOfXAreReadInPlace) {
   const Layout whole = layout_of(4096, 256, kGpu);
   for (const Real input : {Real::kF16, Real::kBF16, Real::kF32}) {
@@ -104,12 +126,16 @@ TEST(Plan, WorkGroupsFitEveryDevice) {
                                 .most_items = most_items};
         if (!is_cpu && most_items == 1 && local_bytes < 32768) continue;  // `prepare` refuses it.
         const Layout layout = layout_of(512, 4096, device);
-        const std::vector<std::string_view> names = plan_names({.m = 70}, layout, device);
-        EXPECT_FALSE(names.empty());
-        for (const std::string_view name : names) {
-          const WorkShape shape = plan_of({.m = 70, .plan = name}, layout, device).shape;
-          EXPECT_LE(shape.items, most_items) << name;
-          EXPECT_LT(shape.local_bytes, local_bytes) << name;
+        for (Problem problem :
+             {Problem{.m = 70}, Problem{.is_transposed = true}, Problem{.stack = {2, 256}}}) {
+          const std::vector<std::string_view> names = plan_names(problem, layout, device);
+          EXPECT_FALSE(names.empty());
+          for (const std::string_view name : names) {
+            problem.plan = name;
+            const WorkShape shape = plan_of(problem, layout, device).shape;
+            EXPECT_LE(shape.items, most_items) << name;
+            EXPECT_LT(shape.local_bytes, local_bytes) << name;
+          }
         }
       }
     }

@@ -6,7 +6,7 @@
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void blocked(
     global const uchar* restrict weights, Geometry geometry, global const uchar* restrict x,
-    ulong x_offset, ulong m, global uchar* restrict y, ulong y_offset, int output) {
+    ulong x_offset, ulong m, RESULT_PARAMETERS) {
   local Floats block[BLOCK_CHUNKS * CHUNK];
   local Floats sums[TOKENS];
   local float table[TABLE_SIZE];
@@ -53,8 +53,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void blocked(
   const uint lanes = min(geometry.rows - first_row, (ulong)LANES);
   for (uint t = 0; t < tokens; ++t) {
     for (uint lane = 0; lane < lanes; ++lane) {
-      store_real(y + y_offset, output, (first_token + t) * geometry.rows + first_row + lane,
-                 ((local const float*)&sums[t])[lane]);
+      store_result(RESULT, first_token + t, first_row + lane, ((local const float*)&sums[t])[lane]);
     }
   }
 }

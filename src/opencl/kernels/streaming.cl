@@ -5,6 +5,8 @@
 // meet in local memory, in a fixed order. On a CPU the group is a single work-item.
 //
 // x has type INPUT, and rows of whole chunks that start on multiples of 16 bytes.
+//
+// TAKES_STACK needs TOKENS to be 1. With a stack, `geometry.rows` counts one expert's rows.
 
 #define ITEMS_ACROSS (PANEL / LANES)
 #define IS_CPU_SHAPE (LANES > 4)
@@ -32,8 +34,8 @@ INLINE void load_columns(global const uchar* x, float* columns) {
 }
 
 kernel void streaming(global const uchar* restrict weights, Geometry geometry,
-                      global const uchar* restrict x, ulong x_offset, ulong m,
-                      global uchar* restrict y, ulong y_offset, int output, local Floats* sums) {
+                      global const uchar* restrict x, ulong x_offset, ulong m, RESULT_PARAMETERS,
+                      local Floats* sums) {
   local float table[TABLE_SIZE];
   load_table(table);
 
@@ -43,6 +45,15 @@ kernel void streaming(global const uchar* restrict weights, Geometry geometry,
   const uint token_blocks = (m + TOKENS - 1) / TOKENS;
   const ulong first_token = (ulong)((uint)get_group_id(0) % token_blocks) * TOKENS;
   const ulong first_row = (ulong)((uint)get_group_id(0) / token_blocks) * PANEL;
+  uint first_chunk = item / ITEMS_ACROSS;
+  if (TAKES_STACK && ending.expert_count > 0) {
+    const long expert = expert_of(experts, ending, first_token);
+    weights += max(expert, 0L) * ending.expert_bytes;
+    if (expert < 0) first_chunk = geometry.chunks;  // The sums stay zero.
+    // x moves back, so that the token finds row `token / repeats` in its own place.
+    const uint x_row = (uint)first_token / (uint)ending.repeats;
+    x_offset -= (first_token - x_row) * geometry.chunks * CHUNK * INPUT_BYTES;
+  }
   // The lane is set apart, so that the compiler sees one panel address for the whole group and can
   // keep it out of the items' registers.
   Rows rows = rows_at(weights, geometry, first_row, table);
@@ -53,11 +64,11 @@ kernel void streaming(global const uchar* restrict weights, Geometry geometry,
 #pragma unroll
   for (int t = 0; t < TOKENS; ++t) {
     const ulong token = first_token + t < m ? first_token + t : first_token;
-    x_rows[t] = x + x_offset + token * geometry.chunks * CHUNK * INPUT_BYTES;
+    x_rows[t] = x + (x_offset + token * geometry.chunks * CHUNK * INPUT_BYTES);
     sum[t][0] = sum[t][CHAINS - 1] = 0.0f;
   }
 
-  for (uint chunk = item / ITEMS_ACROSS; chunk < (uint)geometry.chunks; chunk += slices) {
+  for (uint chunk = first_chunk; chunk < (uint)geometry.chunks; chunk += slices) {
     Group group;
     float columns[TOKENS][COLUMNS_A_LOAD];
 #pragma unroll
@@ -87,6 +98,6 @@ kernel void streaming(global const uchar* restrict weights, Geometry geometry,
     local const float* parts = (local const float*)sums + t * slices * PANEL + lane;
     float total = 0.0f;
     for (uint slice = 0; slice < slices; ++slice) total += parts[slice * PANEL];
-    store_real(y + y_offset, output, (first_token + t) * geometry.rows + first_row + lane, total);
+    store_result(RESULT, first_token + t, first_row + lane, total);
   }
 }

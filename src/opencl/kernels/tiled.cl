@@ -16,7 +16,7 @@ INLINE uint place_in_tile(uint item, uint index, uint extent) {
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
     global const uchar* restrict weights, Geometry geometry, global const uchar* restrict x,
-    ulong x_offset, ulong m, global uchar* restrict y, ulong y_offset, int output) {
+    ulong x_offset, ulong m, RESULT_PARAMETERS) {
   local float4 weight_tile[CHUNK][ROWS / 4];
   local float4 x_tile[TOKENS / 4][CHUNK + 1];  // One more puts each quad in other banks.
   local float table[TABLE_SIZE];
@@ -81,7 +81,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
     const ulong token = first_token + place_in_tile(token_item, i / 8, TOKENS);
     const ulong row = first_row + place_in_tile(row_item, i % 8, ROWS);
     if (token < m && row < geometry.rows) {
-      store_real(y + y_offset, output, token * geometry.rows + row, results[i / 8][i % 8]);
+      store_result(RESULT, token, row, results[i / 8][i % 8]);
     }
   }
 }

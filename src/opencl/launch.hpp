@@ -1,0 +1,81 @@
+#pragma once
+
+// The arguments and grids that several kernels share.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/arithmetic.hpp"
+#include "opencl/session.hpp"
+
+namespace subtile::opencl {
+
+/// A buffer and a byte offset into it, which kernels take as two arguments.
+struct Place {
+  cl::Buffer buffer;
+  cl_ulong offset = 0;
+};
+
+inline Place place_of(const Session& session, const Region& region, std::string_view role) {
+  return {session.buffer(region, role), static_cast<cl_ulong>(region.offset)};
+}
+
+/// The launch of a kernel that loops over columns and rows by itself.
+struct Sweep {
+  Sweep(std::int64_t columns, std::int64_t rows, const Kernel& kernel, const Properties& device) {
+    // One group size and a bounded grid, since PoCL compiles again when either changes.
+    constexpr std::int64_t kMostExtent = 16384;
+    const int items = std::min({128, kernel.most_items(), device.most_items});
+    global =
+        cl::NDRange(round_up(std::min(columns, kMostExtent), items), std::min(rows, kMostExtent));
+    local = cl::NDRange(items, 1);
+  }
+
+  cl::NDRange global;
+  cl::NDRange local;
+};
+
+/// A kernel argument, declared again in `kernels/result.cl`. See `Operands` for the meanings.
+struct Ending {
+  std::uint64_t y_offset = 0;
+  std::uint64_t y_stride = 0;
+  std::uint64_t bias_offset = 0;
+  std::uint64_t bias_stride = 0;
+  std::uint64_t experts_offset = 0;
+  /// Zero without a stack.
+  std::uint64_t expert_count = 0;
+  /// From one expert's panels to the next's.
+  std::uint64_t expert_bytes = 0;
+  std::uint64_t repeats = 1;
+  Real output = Real::kF32;
+  std::int32_t accumulates = 0;
+  std::int32_t has_bias = 0;
+  Real bias_type = Real::kF32;
+  std::int32_t index_bytes = 0;
+  std::int32_t unused = 0;
+};
+
+/// The arguments of `store_result`.
+struct Result {
+  /// y stands in for the buffers that are absent, since not every driver takes a null one.
+  explicit Result(const Place& target)
+      : y(target.buffer), bias(y), experts(y), ending{.y_offset = target.offset} {}
+
+  cl::Buffer y;
+  cl::Buffer bias;
+  cl::Buffer experts;
+  Ending ending;
+};
+
+/// Runs a kernel's first launch, to which some drivers leave part of its build. `launch` gets a
+/// queue that holds no other work to wait for, and a few bytes to name as every buffer.
+template <class Launch>
+void warm_up_apart(const Session& session, Launch launch) {
+  cl_int status = CL_SUCCESS;
+  const cl::CommandQueue queue(session.context(), session.device(), 0, &status);
+  check(status, "create a queue");
+  launch(queue, place_of(session, session.allocate(sizeof(float)), "a spare buffer"));
+  check(queue.finish(), "finish building a kernel");
+}
+
+}  // namespace subtile::opencl
