@@ -168,6 +168,10 @@ class PreparedWeights final : public Prepared {
 
   Plan plan_or_fail(const Problem& problem) const {
     const std::optional<Plan> plan = plan_product(problem, layout_, device_);
+    if (!plan && problem.plan.empty()) {
+      fail("this OpenCL device's work-groups ({} items) are too small for such a product",
+           device_.most_items);
+    }
     if (!plan) fail_unknown_plan(*this, problem);
     return *plan;
   }

@@ -129,7 +129,8 @@ TEST(Plan, WorkGroupsFitEveryDevice) {
         for (Problem problem :
              {Problem{.m = 70}, Problem{.is_transposed = true}, Problem{.stack = {2, 256}}}) {
           const std::vector<std::string_view> names = plan_names(problem, layout, device);
-          EXPECT_FALSE(names.empty());
+          // Streaming a GPU's panel takes two items, and only streaming takes a stack.
+          EXPECT_EQ(names.empty(), !is_cpu && most_items == 1 && problem.stack.experts > 0);
           for (const std::string_view name : names) {
             problem.plan = name;
             const WorkShape shape = plan_of(problem, layout, device).shape;

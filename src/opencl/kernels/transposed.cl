@@ -65,6 +65,31 @@ INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const
 // One more than a chunk puts each work-item's sums in other banks.
 #define PITCH (CHUNK + 1)
 
+// Adds up one token's sums over the group. Bands of CHUNK work-items come first, each into its
+// first item's place, so that the whole group has work.
+INLINE void sum_items(const float* sum, local float* parts, local float* totals) {
+  const uint item = get_local_id(0);
+  const uint items = get_local_size(0);
+#pragma unroll
+  for (int column = 0; column < CHUNK; ++column) parts[item * PITCH + column] = sum[column];
+  barrier(CLK_LOCAL_MEM_FENCE);  // The items' sums are written.
+  for (uint task = item; task / CHUNK * CHUNK < items; task += items) {
+    const uint first = task / CHUNK * CHUNK;
+    float total = 0.0f;
+    for (uint other = first; other < min(first + CHUNK, items); ++other) {
+      total += parts[other * PITCH + task % CHUNK];
+    }
+    parts[first * PITCH + task % CHUNK] = total;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);  // The bands' sums are written.
+  for (uint column = item; column < CHUNK; column += items) {
+    float total = 0.0f;
+    for (uint first = 0; first < items; first += CHUNK) total += parts[first * PITCH + column];
+    totals[column] = total;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);  // The bands' sums are read, and the totals written.
+}
+
 // Work-items take quads of rows in turn, and each keeps all TOKENS × CHUNK sums in registers.
 //
 // As floats, `scratch` is [items][PITCH].
@@ -99,30 +124,16 @@ INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const
     }
   }
 
-  // Bands of CHUNK work-items are summed first, each into its first item's place, so that the whole
-  // group has work.
+  // Written out, because PoCL 3.1 loses the totals when these barriers are in a loop.
   local float* parts = (local float*)scratch;
-#pragma unroll
-  for (int t = 0; t < TOKENS; ++t) {
-#pragma unroll
-    for (int column = 0; column < CHUNK; ++column) parts[item * PITCH + column] = sum[t][column];
-    barrier(CLK_LOCAL_MEM_FENCE);  // The items' sums are written.
-    for (uint task = item; task / CHUNK * CHUNK < items; task += items) {
-      const uint first = task / CHUNK * CHUNK;
-      float total = 0.0f;
-      for (uint other = first; other < min(first + CHUNK, items); ++other) {
-        total += parts[other * PITCH + task % CHUNK];
-      }
-      parts[first * PITCH + task % CHUNK] = total;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);  // The bands' sums are written.
-    for (uint column = item; column < CHUNK; column += items) {
-      float total = 0.0f;
-      for (uint first = 0; first < items; first += CHUNK) total += parts[first * PITCH + column];
-      totals[t * CHUNK + column] = total;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);  // The bands' sums are read, and the totals written.
-  }
+  sum_items(sum[0], parts, totals);
+#if TOKENS == 4
+  sum_items(sum[1], parts, totals + CHUNK);
+  sum_items(sum[2], parts, totals + 2 * CHUNK);
+  sum_items(sum[3], parts, totals + 3 * CHUNK);
+#elif TOKENS != 1
+#error "a GPU's group takes one token or four"
+#endif
 }
 
 #endif
