@@ -146,8 +146,9 @@ TEST_F(Caller, WrongHandlesAreNamed) {
 TEST_F(Caller, ABufferAboveTheLimitGivesBothSizes) {
   cl_ulong limit = 0;
   clGetDeviceInfo(id_, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof limit, &limit, nullptr);
-  EXPECT_THAT([&] { empty({static_cast<std::int64_t>(limit) + 1}, "u8", device_); },
-              ThrowsMessage<Error>(::testing::AllOf(HasSubstr(std::to_string(limit + 1)),
+  const auto bytes = static_cast<std::int64_t>(limit / 4 + 1) * 4;  // Buffers are whole words.
+  EXPECT_THAT([&] { empty({bytes}, "u8", device_); },
+              ThrowsMessage<Error>(::testing::AllOf(HasSubstr(std::to_string(bytes)),
                                                     HasSubstr(std::to_string(limit)))));
 }
 
