@@ -17,7 +17,7 @@ class Matmul : public testing::Test {
 };
 
 TEST_F(Matmul, RefusesWeightsThatAreNoMatrix) {
-  EXPECT_REFUSAL(prepare(random({2, 16, 64}, "q8_0")), "[2, 16, 64]");
+  EXPECT_REFUSAL(prepare(random({2, 2, 16, 64}, "q8_0")), "[2, 2, 16, 64]");
   EXPECT_REFUSAL(prepared_bytes(random({64}, "f32"), "cpu"), "[N, K]");
   EXPECT_REFUSAL(dequantize(weights_, "q8_0"), "f16, bf16 or f32, not q8_0");
 }
