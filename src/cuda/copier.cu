@@ -138,6 +138,17 @@ std::int64_t blocks_for(std::int64_t threads) {
   return std::min(divide_up(threads, kThreads), kMostBlocks);
 }
 
+/// `bases` are the addresses that the kernel takes after its job.
+template <class Job, class... Pointer, class... Base>
+void run(void (*kernel)(Job, Pointer...), Job job, std::int64_t blocks, int shared_bytes,
+         Stream stream, Base... bases) {
+  static_assert(sizeof...(Base) == sizeof...(Pointer));
+  void* arguments[] = {&job, static_cast<void*>(&bases)...};
+  launch(reinterpret_cast<const void*>(kernel),
+         {.grid = dim3(blocks), .block = kThreads, .shared_bytes = shared_bytes}, arguments,
+         stream);
+}
+
 class CudaCopier final : public Copier {
  public:
   explicit CudaCopier(int index) : index_(index) {}
@@ -149,25 +160,19 @@ class CudaCopier final : public Copier {
 
   void copy(const CopyPlan& plan, Stream stream) override {
     const DeviceScope scope(index_);
-    const auto run = [&]<class Job>(CopyFunction<Job> kernel, Job job, std::int64_t blocks,
-                                    int shared_bytes) {
-      void* target = plan.target;
-      void* source = plan.source;
-      void* arguments[] = {&job, &target, &source};
-      launch(reinterpret_cast<const void*>(kernel),
-             {.grid = dim3(blocks), .block = kThreads, .shared_bytes = shared_bytes}, arguments,
-             stream);
+    const auto start = [&](auto kernel, const auto& job, std::int64_t blocks, int shared_bytes) {
+      run(kernel, job, blocks, shared_bytes, stream, plan.target, plan.source);
     };
     if (const auto rows = plan_rows(plan)) {
-      run(rows_kernel(rows->alignment), rows->job, blocks_for(rows->job.walk.count), 0);
+      start(rows_kernel(rows->alignment), rows->job, blocks_for(rows->job.walk.count), 0);
     } else if (const auto conversion = plan_conversion(plan)) {
-      run(convert_rows, *conversion, divide_up(conversion->walk.count, kThreads * kOctetsOfThread),
-          0);
+      start(convert_rows, *conversion,
+            divide_up(conversion->walk.count, kThreads * kOctetsOfThread), 0);
     } else if (const auto tiles = plan_tiles(plan, kThreads)) {
-      run(tiles_kernel(plan.job.to.bits), tiles->job, tiles->tiles, tiles->local_bytes);
+      start(tiles_kernel(plan.job.to.bits), tiles->job, tiles->tiles, tiles->local_bytes);
     } else {
       const std::int64_t threads = divide_up(plan.job.walk.count, run_of_thread(&plan.job));
-      run(copy_general, plan.job, blocks_for(threads), 0);
+      start(copy_general, plan.job, blocks_for(threads), 0);
     }
   }
 
@@ -178,14 +183,10 @@ class CudaCopier final : public Copier {
         dequantize_blocks<kQ3K>, dequantize_blocks<kQ4K>,     dequantize_blocks<kQ5K>,
         dequantize_blocks<kQ6K>, dequantize_blocks<kIntegers>};
     const DeviceScope scope(index_);
-    BlockJob job = plan.job;
-    void* bases[] = {plan.values.base, plan.parts[0].base, plan.parts[1].base, plan.parts[2].base};
-    void* arguments[] = {&job, &bases[0], &bases[1], &bases[2], &bases[3]};
     const bool quantizes = plan.direction == BlockPlan::Direction::kQuantize;
-    const std::int64_t blocks =
-        divide_up(job.walk.count, kThreads * (quantizes ? 1 : kOctetsOfThread));
-    launch(reinterpret_cast<const void*>(quantizes ? quantize_blocks : dequantizers[job.format]),
-           {.grid = dim3(blocks), .block = kThreads}, arguments, stream);
+    run(quantizes ? quantize_blocks : dequantizers[plan.job.format], plan.job,
+        divide_up(plan.job.walk.count, kThreads * (quantizes ? 1 : kOctetsOfThread)), 0, stream,
+        plan.values.base, plan.parts[0].base, plan.parts[1].base, plan.parts[2].base);
   }
 
  private:
