@@ -223,11 +223,15 @@ double copy_seconds(const Tensor& target, const Tensor& source) {
   // A bad argument must be reported here, and not from the middle of a graph's capture.
   copy(target, source);
   synchronize(target.device());
+  // A copy that waits cannot be recorded, and the host's clock serves for it.
+  const bool waits = choose_route(target, source) == Route::kQuantized &&
+                     !is_quantized_copy_queued(target, source);
+  Backend& timer = backend_of(waits ? Device() : target.device());
   const auto time_runs = [&](int calls, int runs) {
     const auto enqueue = [&](Stream stream) {
       for (int call = 0; call < calls; ++call) copy(target, source, stream);
     };
-    std::vector<double> seconds = backend_of(target.device()).time(enqueue, runs);
+    std::vector<double> seconds = timer.time(enqueue, runs);
     std::ranges::sort(seconds);
     return seconds[runs / 2] / calls;
   };

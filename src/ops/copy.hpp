@@ -30,6 +30,8 @@ bool is_fill(const Tensor& source);
 
 /// Where the formats differ and one at least is quantised. Defined in `quantize.cpp`.
 void copy_quantized(const Tensor& target, const Tensor& source, Stream stream);
+/// Whether that is only queued, with no wait and no allocation, so that a graph can capture it.
+bool is_quantized_copy_queued(const Tensor& target, const Tensor& source);
 std::string explain_quantized(const Tensor& target, const Tensor& source);
 
 }  // namespace subtile

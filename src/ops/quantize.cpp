@@ -248,6 +248,11 @@ void copy_quantized(const Tensor& target, const Tensor& source, Stream stream) {
   }
 }
 
+bool is_quantized_copy_queued(const Tensor& target, const Tensor& source) {
+  return !target.format().is_quantized() &&
+         plan_blocks(source, target, Direction::kDequantize, Overflow::kSaturates);
+}
+
 std::string explain_quantized(const Tensor& target, const Tensor& source) {
   const bool quantizes = target.format().is_quantized();
   const bool has_kernel =

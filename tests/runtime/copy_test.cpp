@@ -348,6 +348,8 @@ TEST_P(Copy, QuantizesAnyViewToTheHostsBytes) {
       EXPECT_EQ(explain(target, source), has_kernel ? "quantize" : "quantize, then copy");
     }
   }
+  EXPECT_GT(copy_seconds(empty({48, 256}, "q4_0", device()), on_device(values, {48, 256}, "f32")),
+            0);
   values[3 * 256 + 70] = NAN;
   EXPECT_REFUSAL(quantize(on_device(values, {48, 256}, "f32"), "q4_0"), "row 3, column 70 is nan");
 }
