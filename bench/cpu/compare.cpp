@@ -158,15 +158,13 @@ class Comparison {
   }
 
   void print(const std::string& peer, const std::vector<std::string>& formats,
-             const MakePeers& make_peers) {
+             const MakePeers& make_peers) const {
     for (const std::string& count : options_.list("--threads")) {
       set_threads(Options::positive(count));
-      limits_ = measure_limits(Device(), "f32", matmul_options_.activations);
-      std::printf("\n%s, against %s. Limits: %.1f GB/s, %.0f GOP/s.\n\n",
-                  Device().description().c_str(), peer.c_str(), limits_.read_bytes_per_second / 1e9,
-                  limits_.operations_per_second / 1e9);
+      std::printf("\n%s, against %s.\n\n", Device().description().c_str(), peer.c_str());
       std::puts(
-          "| format | N×K | M | plan | µs | peer | its µs | speed-up | of read | of peak | error / "
+          "| format | N×K | M | plan | µs | peer | its µs | speed-up | read, GB/s | peak, GOP/s | "
+          "error / "
           "peer's | with outliers |\n"
           "|---|---|--:|---|--:|---|--:|--:|--:|--:|--:|--:|");
       for (const std::string& format : formats) {
@@ -186,15 +184,17 @@ class Comparison {
     Ours ours(weights, copies(weights.bytes()), matmul_options_);
     const std::vector<Entry> peers = make_peers(weights);
     if (peers.empty()) throw Error("the peer cannot multiply by " + format);
+    // On a shared machine the limits drift, so each matrix gets its own.
+    const Limits limits = measure_limits(Device(), "f32", matmul_options_.activations);
     for (const std::string& rows : options_.list("--rows")) {
       std::printf("| %s | %s | %s ", format.c_str(), shape.c_str(), rows.c_str());
-      print_cells(weights, Options::positive(rows), ours, peers);
+      print_cells(weights, Options::positive(rows), ours, peers, limits);
       std::fflush(stdout);
     }
   }
 
   void print_cells(const Tensor& weights, std::int64_t m, Ours& ours,
-                   const std::vector<Entry>& peers) const {
+                   const std::vector<Entry>& peers, const Limits& limits) const {
     const std::int64_t n = weights.shape()[0];
     const std::int64_t k = weights.shape()[1];
     const Tensor x = random({m, k}, "f32", 1);
@@ -213,10 +213,13 @@ class Comparison {
         peer_time = std::min(peer_time, time);
       }
     }
-    std::printf("| %s | %.0f | %s | %.0f | %.2f | %.0f%% | %.0f%% ", ours.plan(x).c_str(), our_time,
-                rival->name.c_str(), peer_time, peer_time / our_time,
-                1e8 * weights.bytes() / our_time / limits_.read_bytes_per_second,
-                2e8 * m * n * k / our_time / limits_.operations_per_second);
+    std::printf("| %s | %.0f | %s | %.0f | %.2f | %.0f%% of %.1f | %.0f%% of %.0f ",
+                ours.plan(x).c_str(), our_time, rival->name.c_str(), peer_time,
+                peer_time / our_time,
+                1e8 * weights.bytes() / our_time / limits.read_bytes_per_second,
+                limits.read_bytes_per_second / 1e9,
+                2e8 * m * n * k / our_time / limits.operations_per_second,
+                limits.operations_per_second / 1e9);
 
     constexpr int kCheckedRows = 64;
     constexpr int kCheckedOutputs = 1024;
@@ -232,7 +235,6 @@ class Comparison {
 
   const Options& options_;
   MatmulOptions matmul_options_;
-  Limits limits_;
 };
 
 void compare(const Options& options) {
