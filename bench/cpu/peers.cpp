@@ -232,8 +232,10 @@ std::vector<Entry> Ggml::contenders(const Tensor& weights, int copies) const {
     if (!contender->can_multiply(weights.shape()[1])) continue;
     contender->fill(weights);
     const std::string name = base_.call<const char*>("ggml_backend_buft_name", buffer_type);
-    entries.push_back(
-        {name == "CPU" ? "plain" : name == "CPU_REPACK" ? "repacked" : name, std::move(contender)});
+    entries.push_back({name == "CPU"          ? "plain"
+                       : name == "CPU_REPACK" ? "repacked"
+                                              : name,
+                       std::move(contender)});
   }
   return entries;
 }
