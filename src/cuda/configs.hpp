@@ -55,7 +55,7 @@ struct Config {
 };
 
 inline constexpr std::array kConfigs = {
-    Config{"stream8", Mainloop::kWarp, 8, 80, 80},
+    Config{"stream8", Mainloop::kWarp, 8, 80, 96},
     Config{"stream16", Mainloop::kWarp, 16, 128, 128},
     Config{"mma32", Mainloop::kWarp, 32, 168},
     Config{"mma64", Mainloop::kWarp, 64, 255, 255},

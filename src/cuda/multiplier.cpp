@@ -154,9 +154,9 @@ void Multiplier::multiply(const Problem& problem, const Plan& plan, Storage stor
                       .tokens = task.tokens,
                       .fetches_early = is_overlapped && task.experts == 0};
   arguments.weights.geometry = task.geometry;
-  const Footprint footprint =
-      footprint_of(plan, task, card_,
-                   arguments.y.is_paired && operands.output != Real::kF32 && !operands.accumulates);
+  const Footprint footprint = footprint_of(
+      plan, task, card_,
+      arguments.y.is_paired && !(operands.output == Real::kF32 && operands.accumulates));
   arguments.schedule = footprint.schedule;
 
   std::byte* const room = aligned_start(operands.workspace);

@@ -79,7 +79,7 @@ struct Footprint {
   std::int64_t blocks() const { return patches() * schedule.split; }
 };
 
-/// `can_store_directly` says that y is paired, of 16 bits and not added to.
+/// `can_store_directly` says that y is paired, and of 16 bits if it is added to.
 Footprint footprint_of(const Plan& plan, const Task& task, const Card& card,
                        bool can_store_directly = true);
 

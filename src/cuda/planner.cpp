@@ -61,7 +61,7 @@ bool is_outclassed(const Plan& plan, const Task& task, const Card& card) {
   const Config& config = kConfigs[plan.config];
   if (config.has_teams()) return false;
   const int tokens = divide_up(task.tokens, task.matrices());
-  if (tokens <= 8) return plan.row_warps > 2 || config.tokens > 8;
+  if (tokens <= 8) return plan.row_warps > std::min(task.tokens, 2) || config.tokens > 8;
   if (config.mainloop == Mainloop::kSplit) return false;
   if (card.has_wgmma) return true;
   // Narrow tiles decode each weight again and again, which pays only to fill the card.

@@ -108,25 +108,43 @@ __device__ inline void store_sums(const Arguments& arguments, const Route& route
   }
 }
 
-/// The way out when one warp has a strip's whole sums, and y is in order, paired and of 16 bits.
+/// The way out when one warp has a strip's whole sums, and y is in order and paired.
 template <class T, int Tokens>
 __device__ inline void store_strip(const Arguments& arguments, int first_token, int row, int lane,
-                                   const Accumulator<float, Tokens>& sums) {
+                                   Accumulator<float, Tokens>& sums) {
   const std::int64_t stride = arguments.y.stride;
   const int token = first_token + lane % 4 * 2;
   const int tokens_left = row < arguments.weights.geometry.rows ? arguments.tokens - token : 0;
-  T* target = static_cast<T*>(arguments.y.data) + token * stride + row;
+  const auto for_each_pair = [&](auto visit) {
+    T* target = static_cast<T*>(arguments.y.data) + token * stride + row;
 #pragma unroll
-  for (int index = 0; index < Tokens / 8; ++index) {
-    const Sums results = sums_at(sums, index);
+    for (int index = 0; index < Tokens / 8; ++index, target += 8 * stride) {
+      // This also keeps ptxas from starting more loads than there are registers for.
+      if (index == 16 && tokens_left <= 8 * index) return;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (8 * index + i < tokens_left) {
-        *reinterpret_cast<Pair<T>*>(target + i * stride) = pack_pair<T>(results[i], results[2 + i]);
+      for (int i = 0; i < 2; ++i) {
+        visit(reinterpret_cast<Array<T, 2>*>(target + i * stride), 8 * index + i < tokens_left,
+              sums[4 * index + i], sums[4 * index + 2 + i]);
       }
     }
-    target += 8 * stride;
+  };
+  // Apart from the stores, so that many loads are in flight.
+  if constexpr (sizeof(T) == 2) {
+    if (arguments.y.accumulates) {
+      for_each_pair([](const Pair<T>* pair, bool exists, float& first, float& second) {
+        const Pair<T> old = exists ? *pair : Pair<T>{};
+        first += static_cast<float>(old[0]);
+        second += static_cast<float>(old[1]);
+      });
+    }
   }
+  for_each_pair([](Array<T, 2>* pair, bool exists, float first, float second) {
+    if constexpr (sizeof(T) == 2) {
+      if (exists) *pair = pack_pair<T>(first, second);
+    } else {
+      if (exists) *pair = {first, second};
+    }
+  });
 }
 
 /// Adds up a patch whose k was shared among warps and among the blocks of a cluster, and stores it.

@@ -87,7 +87,7 @@ struct NarrowProduct {
   }
 
   __device__ static void store(const Arguments& arguments, int first_token, int row, int lane,
-                               const Accumulator<float, kTokens>& sums) {
+                               Accumulator<float, kTokens>& sums) {
     if (arguments.y.type == Real::kF16) {
       store_strip<half_t>(arguments, first_token, row, lane, sums);
     } else {

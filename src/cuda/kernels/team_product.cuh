@@ -57,7 +57,7 @@ struct TeamProduct {
   }
 
   __device__ static void store(const Arguments& arguments, int first_token, int row, int lane,
-                               const Accumulator<float, kTokens>& sums) {
+                               Accumulator<float, kTokens>& sums) {
     store_strip<T>(arguments, first_token, row, lane, sums);
   }
 

@@ -151,7 +151,11 @@ class WarpgroupKernel {
                               [&](int i) { return sums_at(sums, i); });
       }
       add_bias(sums, arguments_, 0, row);
-      Product::store(arguments_, patch.token * kTokens, row, lane, sums);
+      if (arguments_.y.type == Real::kF32) {
+        store_strip<float>(arguments_, patch.token * kTokens, row, lane, sums);
+      } else {
+        Product::store(arguments_, patch.token * kTokens, row, lane, sums);
+      }
     }
   }
 
