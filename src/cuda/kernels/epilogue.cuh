@@ -120,7 +120,7 @@ __device__ inline void store_strip(const Arguments& arguments, int first_token, 
 #pragma unroll
     for (int index = 0; index < Tokens / 8; ++index, target += 8 * stride) {
       // This also keeps ptxas from starting more loads than there are registers for.
-      if (index == 16 && tokens_left <= 8 * index) return;
+      if (index % 8 == 0 && tokens_left <= 8 * index) return;
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         visit(reinterpret_cast<Array<T, 2>*>(target + i * stride), 8 * index + i < tokens_left,
