@@ -82,18 +82,19 @@ __global__ void __launch_bounds__(ptx::kHasSm90a ? kThreads : 1)
 }  // namespace
 
 void launch_read(std::byte* data, std::int64_t bytes, Stream stream) {
-  void* arguments[] = {&data};
+  void* arguments[] = {static_cast<void*>(&data)};
   launch(reinterpret_cast<const void*>(read),
          {.grid = dim3(bytes / (kThreads * kLoadsOfThread * sizeof(uint4))), .block = kThreads},
          arguments, stream);
 }
 
 double launch_multiply(const Card& card, bool uses_wgmma, std::byte* sink, Stream stream) {
-  void* arguments[] = {&sink};
+  void* arguments[] = {static_cast<void*>(&sink)};
   launch(reinterpret_cast<const void*>(uses_wgmma ? multiply_by_teams : multiply_by_warps),
          {.grid = dim3(card.multiprocessors), .block = kThreads}, arguments, stream);
   const double tokens = uses_wgmma ? kWgmmaTokens : kMmaChains * 8;
-  return 2.0 * card.multiprocessors * (kThreads / 32) * kRounds * 16 * 16 * tokens;
+  constexpr int kWarps = kThreads / 32;
+  return 2.0 * card.multiprocessors * kWarps * kRounds * 16 * 16 * tokens;
 }
 
 CodeLevel find_code_level() {
