@@ -4,7 +4,10 @@ project(subtile VERSION 0.1.0 LANGUAGES CXX
 
 option(SUBTILE_CUDA "Build the CUDA back end if a toolkit is found" ON)
 option(SUBTILE_OPENCL "Build the OpenCL back end if its headers are found" ON)
+option(SUBTILE_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(SUBTILE_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SUBTILE_INSTALL "Build the library and the command by default, and install them"
+       ${PROJECT_IS_TOP_LEVEL})
 option(SUBTILE_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
@@ -17,10 +20,28 @@ set_target_properties(subtile_core PROPERTIES EXPORT_NAME core)
 target_include_directories(subtile_core INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-add_subdirectory(compat)
-add_subdirectory(src)
-add_subdirectory(cli)
-include(Install)
+# Inside another project, only what that links is compiled, and nothing is installed.
+set(exclusion "")
+if(NOT SUBTILE_INSTALL)
+  set(exclusion EXCLUDE_FROM_ALL)
+endif()
+if(NOT SKBUILD)
+  add_subdirectory(compat ${exclusion})
+endif()
+
+include(Dependencies)
+if(fmt_FOUND)
+  add_subdirectory(src ${exclusion})
+  if(CLI11_FOUND)
+    add_subdirectory(cli ${exclusion})
+  endif()
+endif()
+if(SUBTILE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(SUBTILE_INSTALL AND NOT SKBUILD)  # A wheel has a layout of its own.
+  include(Install)
+endif()
 
 if(SUBTILE_BUILD_TESTS)
   enable_testing()

@@ -11,6 +11,8 @@ venv=${SUBTILE_VENV:-$root/build/venv}
 cores=$(nproc)
 # NVIDIA's packages do not put the toolkit on the path.
 command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
+# With relative paths, the install tests' copies of this tree find its objects in the cache.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$root}
 
 say() { echo "subtile: $*" >&2; }
 die() { say "$@"; exit 1; }
@@ -40,7 +42,7 @@ install_packages() {
 
 # install_build_packages [NAME...]: what the library and the command need, and any others.
 install_build_packages() {
-  local names=(libcli11-dev libfmt-dev nlohmann-json3-dev opencl-c-headers)
+  local names=(libcli11-dev libfmt-dev opencl-c-headers)
   command -v "${CXX:-c++}" >/dev/null || names+=(g++)
   command -v cmake >/dev/null || names+=(cmake)
   command -v ninja >/dev/null || names+=(ninja-build)
@@ -57,7 +59,7 @@ install_requirements() {
   stamp=$venv/installed-$(cksum <"$1" | cut -d' ' -f1)
   [[ -e $stamp ]] && return
   say "installing the Python packages of ${1#"$root"/} into ${venv#"$root"/}"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" >&2
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$1" >&2
   touch "$stamp"
 }
 
@@ -77,8 +79,10 @@ compile() {
 }
 
 prepare_tests() {
-  install_build_packages libbenchmark-dev libgmock-dev libgtest-dev \
-    ocl-icd-opencl-dev oclgrind pocl-opencl-icd
+  install_build_packages ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev \
+    ocl-icd-opencl-dev oclgrind pkgconf pocl-opencl-icd
   install_requirements "$root/tests/requirements.txt"
-  configure -DSUBTILE_BUILD_TESTS=ON
+  [[ -e $("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    install_packages python3-dev
+  configure -DSUBTILE_BUILD_TESTS=ON -DSUBTILE_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
 }

@@ -3,10 +3,18 @@ project(consumer LANGUAGES CXX)
 
 # The headers need no more than this; the library's target raises it for itself.
 set(CMAKE_CXX_STANDARD 17)
-find_package(subtile 0.1 REQUIRED)
+if(DEFINED REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(subtile GIT_REPOSITORY ${REPOSITORY} GIT_TAG main)
+  FetchContent_MakeAvailable(subtile)
+else()
+  find_package(subtile 0.1 REQUIRED)
+endif()
 
 add_executable(uses_core uses_core.cpp)
 target_link_libraries(uses_core PRIVATE subtile::core)
 
-add_executable(uses_library uses_library.cpp)
-target_link_libraries(uses_library PRIVATE subtile::subtile)
+if(NOT HEADERS_ONLY)
+  add_executable(uses_library uses_library.cpp)
+  target_link_libraries(uses_library PRIVATE subtile::subtile)
+endif()

@@ -1,0 +1,367 @@
+// `subtile._core`: the library's calls on its own types. Devices and formats are their names. The
+// package's Python files add other libraries' arrays and streams.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <subtile/subtile.hpp>
+
+#include "capsules.hpp"
+#include "openmp.hpp"
+
+namespace subtile::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using Name = const std::string&;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+Stream stream_of(std::uintptr_t handle) { return {reinterpret_cast<void*>(handle)}; }
+
+nb::tuple tuple_of(const Extents& extents) { return nb::tuple(nb::cast(extents)); }
+
+/// A file's text can hold any bytes, so it is decoded as `os.fsdecode` would.
+nb::object text_of(Name bytes) {
+  return nb::bytes(bytes.data(), bytes.size()).attr("decode")("utf-8", "surrogateescape");
+}
+
+std::string bytes_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// Takes a `Tensor` or a capsule.
+Tensor tensor_of(nb::handle object) {
+  return nb::isinstance<Tensor>(object) ? nb::cast<Tensor>(object) : from_capsule(object);
+}
+
+/// Indexes as NumPy does with integers and slices.
+Tensor select(Tensor tensor, nb::handle key) {
+  const auto keys =
+      nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
+  if (keys.size() > tensor.shape().size()) throw nb::index_error("more indices than dimensions");
+  int dimension = 0;
+  for (const nb::handle each : keys) {
+    Extents shape = tensor.shape();
+    const std::int64_t extent = shape[dimension];
+    if (nb::isinstance<nb::slice>(each)) {
+      const auto [start, stop, step, count] = nb::borrow<nb::slice>(each).compute(extent);
+      tensor =
+          count == 0 ? tensor.slice(dimension, 0, 0) : tensor.slice(dimension, start, stop, step);
+      ++dimension;
+      continue;
+    }
+    std::int64_t index = 0;
+    if (!nb::try_cast(each, index)) throw nb::type_error("an index must be an integer or a slice");
+    if (index < -extent || index >= extent) {
+      const std::string message =
+          "index " + std::to_string(index) + " is outside an extent of " + std::to_string(extent);
+      throw nb::index_error(message.c_str());
+    }
+    if (index < 0) index += extent;
+    shape.erase(shape.begin() + dimension);
+    tensor =
+        dimension == 0 ? tensor[index] : tensor.slice(dimension, index, index + 1).reshape(shape);
+  }
+  return tensor;
+}
+
+using Pair = std::tuple<int, int>;
+
+Pair dlpack_device(const Tensor& tensor) {
+  constexpr int kTypes[] = {1, 2, 4};  // DLPack's numbers, in the order of `DeviceKind`.
+  return {kTypes[static_cast<int>(tensor.device().kind())], tensor.device().index()};
+}
+
+nb::object export_tensor(const Tensor& tensor, std::optional<std::intptr_t> stream,
+                         std::optional<Pair> max_version, std::optional<Pair> device,
+                         std::optional<bool> is_copied) {
+  if ((device && *device != dlpack_device(tensor)) || is_copied.value_or(false)) {
+    throw nb::buffer_error("a tensor is exported only as it is; `to` and `copy` make copies");
+  }
+  // Our work is on CUDA's default stream, which DLPack calls 1. With -1 the caller does the
+  // waiting.
+  const DeviceKind kind = tensor.device().kind();
+  if (kind == DeviceKind::kOpenCl || (stream.value_or(1) != 1 && stream != -1)) {
+    const nb::gil_scoped_release unlocked;
+    synchronize(tensor.device());
+  }
+  return to_capsule(tensor, max_version && std::get<0>(*max_version) >= 1);
+}
+
+Tensor view_bytes(const Tensor& buffer, const Extents& shape, Name format) {
+  if (is_read_only(buffer)) throw Error("`view` needs writable memory; pass a copy of the array");
+  Tensor result =
+      view(buffer.data(), shape, format, buffer.device(), std::make_shared<Tensor>(buffer));
+  if (result.bytes() != buffer.bytes()) {
+    throw Error(format + " of this shape takes " + std::to_string(result.bytes()) +
+                " bytes, but the array has " + std::to_string(buffer.bytes()));
+  }
+  return result;
+}
+
+Tensor take_rows(const Tensor& tensor, const std::vector<std::int64_t>& rows) {
+  Extents shape = tensor.shape();
+  shape.at(0) = std::ssize(rows);
+  Tensor result = empty(shape, tensor.format(), tensor.device());
+  for (std::int64_t row = 0; row < shape[0]; ++row) {
+    copy(result.slice(0, row, row + 1), tensor.slice(0, rows[row], rows[row] + 1));
+  }
+  return result;
+}
+
+template <class Class>
+nb::class_<Class> bind_values(nb::module_& module, const char* name) {
+  return nb::class_<Class>(module, name)
+      .def_prop_ro("shape", [](const Class& self) { return tuple_of(self.shape()); })
+      .def_prop_ro("format", [](const Class& self) { return self.format().name(); })
+      .def_prop_ro("device", [](const Class& self) { return self.device().name(); })
+      .def_prop_ro("nbytes", &Class::bytes);
+}
+
+void bind_tensors(nb::module_& module) {
+  bind_values<Tensor>(module, "Tensor")
+      .def_prop_ro("strides", [](const Tensor& self) { return tuple_of(self.strides()); })
+      .def_prop_ro("is_dense", &Tensor::is_dense)
+      .def_prop_ro("is_quantized", [](const Tensor& self) { return self.format().is_quantized(); })
+      .def("permute", &Tensor::permute, "order"_a)
+      .def("reshape", &Tensor::reshape, "shape"_a)
+      .def("broadcast", &Tensor::broadcast, "shape"_a)
+      .def("__getitem__", select)
+      .def(
+          "__repr__", [](const Tensor& self) { return to_string(self); }, Unlocked())
+      .def("__dlpack_device__", dlpack_device)
+      .def("__dlpack__", export_tensor, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def(
+          "__array__",
+          [](nb::handle self, nb::handle type, nb::handle is_copied) {
+            const nb::module_ numpy = nb::module_::import_("numpy");
+            return numpy.attr("array")(numpy.attr("from_dlpack")(self), type, "copy"_a = is_copied);
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none());
+
+  module.def("from_capsule", from_capsule);
+  module.def("view", view_bytes);
+  module.def("take_rows", take_rows, Unlocked());
+  module.def("block_size", [](Name format) { return Format(format).block_size(); });
+  module.def(
+      "empty",
+      [](const Extents& shape, Name format, Name device) { return empty(shape, format, device); },
+      Unlocked());
+  module.def(
+      "random",
+      [](const Extents& shape, Name format, std::uint64_t seed) {
+        return random(shape, format, seed);
+      },
+      Unlocked());
+  module.def(
+      "copy",
+      [](const Tensor& target, const Tensor& source, std::uintptr_t stream) {
+        copy(target, source, stream_of(stream));
+      },
+      Unlocked());
+  module.def(
+      "to", [](const Tensor& tensor, Name device) { return to(tensor, device); }, Unlocked());
+  module.def("dense", [](const Tensor& tensor) { return dense(tensor); }, Unlocked());
+  module.def(
+      "quantize", [](const Tensor& tensor, Name format) { return quantize(tensor, format); },
+      Unlocked());
+  module.def(
+      "dequantize", [](const Tensor& tensor, Name format) { return dequantize(tensor, format); },
+      Unlocked());
+}
+
+void reload(const Weights& weights, nb::handle source, std::uintptr_t stream) {
+  const auto unlocked_reload = [&](const auto& values) {
+    const nb::gil_scoped_release unlocked;
+    weights.reload(values, stream_of(stream));
+  };
+  if (nb::isinstance<Weights>(source)) return unlocked_reload(nb::cast<Weights>(source));
+  unlocked_reload(nb::cast<Tensor>(nb::module_::import_("subtile").attr("from_dlpack")(source)));
+}
+
+void bind_weights(nb::module_& module) {
+  bind_values<Weights>(module, "Weights")
+      .def("clone", &Weights::clone, Unlocked())
+      .def("slice", &Weights::slice, "dimension"_a, "start"_a, "stop"_a, Unlocked())
+      .def("reload", reload, "source"_a, "stream"_a = 0)
+      .def("__repr__", [](const Weights& self) {
+        return nb::str("<Weights {} {} on {}>")
+            .format(self.format().name(), self.shape(), self.device().name());
+      });
+
+  module.def(
+      "prepare", [](const Tensor& tensor, Name device) { return prepare(tensor, device); },
+      Unlocked());
+  module.def(
+      "prepare_shard",
+      [](const Tensor& tensor, Name device, int dimension, std::int64_t start, std::int64_t stop) {
+        return prepare(tensor, device, dimension, start, stop);
+      },
+      Unlocked());
+  module.def("join", [](const std::vector<Weights>& parts) { return join(parts); }, Unlocked());
+  module.def(
+      "dequantize_weights",
+      [](const Weights& weights, Name format, std::uintptr_t stream) {
+        return dequantize(weights, format, stream_of(stream));
+      },
+      Unlocked());
+}
+
+Activations activations_named(Name name) {
+  if (name == "exact") return Activations::kExact;
+  if (name == "int8") return Activations::kInt8;
+  if (name == "fp8") return Activations::kFp8;
+  throw Error("activations are '" + printable(name) + "', but must be exact, int8 or fp8");
+}
+
+Gate gate_named(const std::optional<std::string>& name) {
+  if (!name) return Gate::kNone;
+  if (name == "silu") return Gate::kSilu;
+  if (name == "gelu") return Gate::kGelu;
+  if (name == "gelu_tanh") return Gate::kGeluTanh;
+  throw Error("the gate is '" + printable(*name) + "', but must be silu, gelu, gelu_tanh or None");
+}
+
+MatmulOptions with_operands(MatmulOptions options, nb::handle bias, nb::handle experts) {
+  if (!bias.is_none()) options.bias = tensor_of(bias);
+  if (!experts.is_none()) options.experts = tensor_of(experts);
+  return options;
+}
+
+/// The workspace may be a function of a size and a device's index, which is called if one is
+/// needed.
+void multiply(nb::handle x, const Weights& weights, nb::handle y, const MatmulOptions& settings,
+              nb::handle bias, nb::handle experts, nb::handle workspace, std::uintptr_t stream) {
+  const Tensor input = tensor_of(x);
+  const Tensor output = tensor_of(y);
+  MatmulOptions options = with_operands(settings, bias, experts);
+  options.stream = stream_of(stream);
+  if (PyCallable_Check(workspace.ptr()) != 0) {
+    if (const std::int64_t bytes = workspace_bytes(input, weights, options)) {
+      options.workspace = tensor_of(workspace(bytes, weights.device().index()));
+    }
+  } else if (!workspace.is_none()) {
+    options.workspace = tensor_of(workspace);
+  }
+  const nb::gil_scoped_release unlocked;
+  matmul(input, weights, output, options);
+}
+
+void bind_products(nb::module_& module) {
+  nb::class_<MatmulOptions>(module, "Options")
+      .def(
+          "__init__",
+          [](MatmulOptions* self, Name activations, const std::optional<std::string>& gate,
+             bool accumulate, bool transposed, bool batch_invariant, bool overlap) {
+            MatmulOptions options;
+            options.activations = activations_named(activations);
+            options.gate = gate_named(gate);
+            options.accumulate = accumulate;
+            options.transposed = transposed;
+            options.batch_invariant = batch_invariant;
+            options.overlap = overlap;
+            new (self) MatmulOptions(std::move(options));
+          },
+          "activations"_a = "exact", "gate"_a = nb::none(), "accumulate"_a = false,
+          "transposed"_a = false, "batch_invariant"_a = false, "overlap"_a = true);
+
+  module.def("multiply", multiply, "x"_a, "weights"_a, "y"_a, "options"_a, "bias"_a.none(),
+             "experts"_a.none(), "workspace"_a.none(), "stream"_a);
+  module.def(
+      "explain",
+      [](const Tensor& x, const Weights& weights, const MatmulOptions& options, nb::handle bias,
+         nb::handle experts) {
+        const Explanation result = explain(x, weights, with_operands(options, bias, experts));
+        return std::tuple(result.kernel, result.plans, result.workspace_bytes);
+      },
+      "x"_a, "weights"_a, "options"_a, "bias"_a.none(), "experts"_a.none());
+}
+
+void bind_files(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def("tensor", [](const Model& self, const nb::bytes& name) { return self[bytes_of(name)]; })
+      .def("contains",
+           [](const Model& self, const nb::bytes& name) { return self.contains(bytes_of(name)); })
+      .def("container", &Model::container)
+      .def("tensors",
+           [](const Model& self) {
+             nb::list rows;
+             for (const TensorInfo& info : self.tensors()) {
+               rows.append(nb::make_tuple(text_of(info.name), tuple_of(info.shape),
+                                          text_of(info.format), info.bytes, text_of(info.problem)));
+             }
+             return rows;
+           })
+      .def("metadata", [](const Model& self) {
+        nb::dict entries;
+        for (const auto& [key, json] : self.metadata()) entries[text_of(key)] = json;
+        return entries;
+      });
+
+  module.def("load", [](const nb::bytes& path, int gptq_version) {
+    const std::string name = bytes_of(path);
+    const nb::gil_scoped_release unlocked;
+    return load(name, {.gptq_version = gptq_version});
+  });
+  module.def("save",
+             [](const nb::bytes& path, const std::vector<std::tuple<nb::bytes, Tensor>>& entries) {
+               const std::string name = bytes_of(path);
+               std::vector<NamedTensor> tensors;
+               tensors.reserve(entries.size());
+               for (const auto& [key, tensor] : entries) tensors.push_back({bytes_of(key), tensor});
+               const nb::gil_scoped_release unlocked;
+               save(name, tensors);
+             });
+}
+
+void bind_machine(nb::module_& module) {
+  module.def(
+      "devices",
+      [] {
+        std::vector<std::string> names;
+        for (const Device& device : devices()) names.push_back(device.name());
+        return names;
+      },
+      Unlocked());
+  module.def("formats", [] {
+    std::vector<std::string> names;
+    for (const Format& format : formats()) names.push_back(format.name());
+    return names;
+  });
+  module.def(
+      "synchronize",
+      [](Name device, std::uintptr_t stream) { synchronize(device, stream_of(stream)); },
+      Unlocked());
+  module.def("threads", threads);
+  module.def("set_threads", [](int count) {
+    set_threads(count);
+    set_executor(nullptr);
+  });
+  module.def("use_openmp_of", [](const nb::bytes& path) { return use_openmp_of(bytes_of(path)); });
+}
+
+void bind(nb::module_& module) {
+  // A model that lives until the interpreter ends is no leak.
+  nb::set_leak_warnings(false);
+  module.attr("version") = SUBTILE_VERSION;
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  bind_tensors(module);
+  bind_weights(module);
+  bind_products(module);
+  bind_files(module);
+  bind_machine(module);
+}
+
+}  // namespace
+}  // namespace subtile::python
+
+NB_MODULE(_core, module) { subtile::python::bind(module); }

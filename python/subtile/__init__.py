@@ -1,0 +1,48 @@
+"""Shaped, packed 1- to 8-bit tensors on CUDA, OpenCL and the CPU.
+
+    w = subtile.prepare(subtile.load("model.gguf")["blk.0.ffn_up.weight"], device="cpu")
+    y = subtile.matmul(x, w)  # x is an array of NumPy, PyTorch, JAX or CuPy, and so is y.
+
+Layers for PyTorch are in `subtile.torch`.
+"""
+
+from subtile._arrays import Array, from_dlpack, to_dlpack
+from subtile._core import Error, Tensor, Weights
+from subtile._core import version as __version__
+from subtile._files import Model, TensorInfo, load, save
+from subtile._machine import devices, formats, set_threads, synchronize, threads
+from subtile._products import Explanation, explain, join, matmul, prepare, workspace_bytes
+from subtile._tensors import copy, dense, dequantize, empty, quantize, random, to, view
+
+__all__ = [
+    "Array",
+    "Error",
+    "Explanation",
+    "Model",
+    "Tensor",
+    "TensorInfo",
+    "Weights",
+    "__version__",
+    "copy",
+    "dense",
+    "dequantize",
+    "devices",
+    "empty",
+    "explain",
+    "formats",
+    "from_dlpack",
+    "join",
+    "load",
+    "matmul",
+    "prepare",
+    "quantize",
+    "random",
+    "save",
+    "set_threads",
+    "synchronize",
+    "threads",
+    "to",
+    "to_dlpack",
+    "view",
+    "workspace_bytes",
+]

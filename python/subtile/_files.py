@@ -1,0 +1,108 @@
+"""Models in files, and tensors as bytes."""
+
+import copyreg
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from subtile import _core
+from subtile._arrays import Array, from_dlpack
+from subtile._core import Error, Tensor
+
+PathLike = str | os.PathLike[str]
+_ONLY_NAME = "tensor"
+
+
+def _encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+class TensorInfo(NamedTuple):
+    """What a model's headers say about one tensor."""
+
+    name: str
+    shape: tuple[int, ...]
+    format: str
+    nbytes: int
+    #: Why the tensor cannot be read. Empty if it can.
+    problem: str
+
+
+class MissingTensorError(Error, KeyError):
+    """An `Error` that a mapping's users can also catch as they would expect."""
+
+    __str__ = Error.__str__
+
+
+class Model(Mapping[str, Tensor]):
+    """Named, read-only tensors in memory-mapped files. `load` makes one."""
+
+    def __init__(self, native: _core.Model) -> None:
+        self._native = native
+        #: `gguf`, `safetensors` or `npy`.
+        self.container = native.container()
+        #: Every tensor, in the files' order.
+        self.tensors = [TensorInfo(*row) for row in native.tensors()]
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """GGUF's keys, safetensors' `__metadata__`, and the keys of `config.json`."""
+        return {key: json.loads(text) for key, text in self._native.metadata().items()}
+
+    def __getitem__(self, name: str) -> Tensor:
+        try:
+            return self._native.tensor(_encode(name))
+        except Error as error:
+            if name in self:
+                raise
+            raise MissingTensorError(*error.args) from None
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._native.contains(_encode(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return (info.name for info in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+
+def load(path: PathLike, *, gptq_version: int = 0) -> Model:
+    """Opens a GGUF, safetensors or npy file, or a model folder, and reads only headers."""
+    return Model(_core.load(os.fsencode(path), gptq_version))
+
+
+def save(path: PathLike, tensors: Mapping[str, Array] | Array) -> None:
+    """Writes named arrays, or one array, unchanged to a `.gguf`, `.safetensors` or `.npy` file."""
+    named = tensors if isinstance(tensors, Mapping) else {_ONLY_NAME: tensors}
+    entries = [(_encode(name), from_dlpack(array)) for name, array in named.items()]
+    _core.save(os.fsencode(path), entries)
+
+
+def owned_copy(tensor: Tensor, device: str = "cpu") -> Tensor:
+    """A dense copy that refers to no file and no other library's array."""
+    result = _core.empty(tensor.shape, tensor.format, device)
+    _core.copy(result, tensor, 0)
+    return result
+
+
+def to_bytes(tensor: Tensor) -> bytes:
+    """A safetensors file of the tensor: the one form that holds every format and has a version."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tensor.safetensors")
+        save(path, tensor)
+        return path.read_bytes()
+
+
+def from_bytes(data: bytes | memoryview, device: str = "cpu") -> Tensor:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tensor.safetensors")
+        path.write_bytes(data)
+        return owned_copy(load(path)[_ONLY_NAME], device)
+
+
+copyreg.pickle(Tensor, lambda tensor: (from_bytes, (to_bytes(tensor), tensor.device)))

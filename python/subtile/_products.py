@@ -1,0 +1,112 @@
+"""Preparing weights and multiplying by them."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from subtile import _arrays, _core
+from subtile._arrays import Array, from_dlpack
+from subtile._core import Error, Tensor, Weights
+
+Activations = Literal["exact", "int8", "fp8"]
+Gate = Literal["silu", "gelu", "gelu_tanh"]
+#: A dimension, a start and a stop.
+Shard = tuple[int, int, int]
+ArrayT = TypeVar("ArrayT", bound=Array)
+
+
+class Explanation(NamedTuple):
+    """What `matmul` would do. The names of plans may change between releases."""
+
+    kernel: str
+    plans: list[str]
+    workspace_bytes: int
+
+
+def prepare(array: Array, device: object = None, *, shard: Shard | None = None) -> Weights:
+    """Lays out `[N, K]` or `[E, N, K]` for a device, by default the array's, and changes no value.
+
+    With `shard=(dimension, start, stop)` it prepares only that part.
+    """
+    tensor = from_dlpack(array)
+    name = tensor.device if device is None else str(device)
+    if shard is None:
+        return _core.prepare(tensor, name)
+    return _core.prepare_shard(tensor, name, *shard)
+
+
+def join(parts: Sequence[Weights]) -> Weights:
+    """Weights of one K and any formats, end to end along N."""
+    return _core.join(parts)
+
+
+def _view(array: Array | None, stream: int) -> Tensor | None:
+    return None if array is None else from_dlpack(array, stream)
+
+
+def matmul(
+    x: ArrayT,
+    weights: Weights,
+    out: ArrayT | None = None,
+    *,
+    bias: Array | None = None,
+    gate: Gate | None = None,
+    experts: Array | None = None,
+    activations: Activations = "exact",
+    accumulate: bool = False,
+    transposed: bool = False,
+    batch_invariant: bool = False,
+    overlap: bool = True,
+    workspace: Array | None = None,
+    stream: int | None = None,
+) -> ArrayT:
+    """`y[..., N] = x[..., K] @ W.T`, into `out` or a new array of x's kind and type.
+
+    The work goes on `stream`, which by default is the current one of x's library.
+    """
+    if not isinstance(weights, Weights):
+        raise TypeError(f"weights must come from `prepare`, but are a {type(weights).__name__}")
+    if _arrays.needs_gradient(x) or _arrays.needs_gradient(bias):
+        raise Error("`matmul` records no gradient; use subtile.torch.Linear, or torch.no_grad()")
+    if accumulate and out is None:
+        raise Error("`accumulate` adds to `out`, but there is none")
+    options = _core.Options(activations, gate, accumulate, transposed, batch_invariant, overlap)
+    if stream is None:
+        stream = _arrays.current_stream(x) or 0
+    source, indices = from_dlpack(x, stream), _view(experts, stream)
+
+    y: Any = out
+    if y is None:
+        n, k = weights.shape[-2:]
+        rows = source.shape[:-1] if indices is None else indices.shape
+        shape = (*rows, k if transposed else n // 2 if gate else n)
+        y = _arrays.own_empty(x, shape)
+        if y is None:
+            y = _core.empty(shape, source.format, source.device)
+    target, addend, scratch = from_dlpack(y, stream), _view(bias, stream), _view(workspace, stream)
+    _core.multiply(source, weights, target, options, addend, indices, scratch, stream)
+    _arrays.wait_for_others(source.device, stream, x, y, bias, experts, workspace)
+    return cast(ArrayT, _arrays.same_kind(y, x) if out is None and isinstance(y, Tensor) else y)
+
+
+def explain(
+    x: Array,
+    weights: Weights,
+    *,
+    bias: Array | None = None,
+    gate: Gate | None = None,
+    experts: Array | None = None,
+    activations: Activations = "exact",
+    accumulate: bool = False,
+    transposed: bool = False,
+    batch_invariant: bool = False,
+) -> Explanation:
+    """What `matmul` would do with these arguments."""
+    options = _core.Options(activations, gate, accumulate, transposed, batch_invariant)
+    stream = _arrays.current_stream(x) or 0
+    operands = _view(bias, stream), _view(experts, stream)
+    return Explanation(*_core.explain(from_dlpack(x, stream), weights, options, *operands))
+
+
+def workspace_bytes(x: Array, weights: Weights, **options: Any) -> int:
+    """The scratch that `matmul` needs, which is often none. Takes the options of `explain`."""
+    return explain(x, weights, **options).workspace_bytes
