@@ -17,9 +17,15 @@ namespace subtile::portable {
 
 #undef INLINE
 #define INLINE __device__ __forceinline__
+#define ROLLED _Pragma("unroll 1")
+#define HAS_DOUBLES 1
 
 INLINE void synchronize_group() { __syncthreads(); }
-INLINE void xor_atomically(uint* word, uint bits) { atomicXor(word, bits); }
+INLINE void or_atomically(uint* word, uint bits) { atomicOr(word, bits); }
+INLINE void replace_bits(uint* word, uint mask, uint value) {
+  atomicXor(word, (*word ^ value) & mask);
+}
+INLINE void raise_atomically(uint* word, uint least) { atomicMax(word, least); }
 INLINE uint shift_pair(uint low, uint high, int shift) { return ptx::shf_r_wrap(low, high, shift); }
 INLINE float as_float(uint bits) { return bit_cast<float>(bits); }
 INLINE uint as_uint(float value) { return bit_cast<uint>(value); }
@@ -29,8 +35,13 @@ INLINE uint half_code(float value) { return half_t(value).bits(); }
 // clang-format off: each uses those before it.
 #include "runtime/portable/tiles.h"
 #include "runtime/portable/octets.h"
+#include "runtime/portable/scales.h"
 #include "runtime/portable/dequantize.h"
+#include "runtime/portable/dequantize_levels.h"
+#include "runtime/portable/levels.h"
 #include "runtime/portable/quantize.h"
+#include "runtime/portable/fit_groups.h"
+#include "runtime/portable/fit_superblocks.h"
 // clang-format on
 
 }  // namespace subtile::portable
@@ -107,10 +118,26 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 __global__ void __launch_bounds__(kThreads)
-    quantize_blocks(const __grid_constant__ BlockJob job, uchar* values, uchar* codes,
-                    uchar* scales, uchar* refusal) {
+    dequantize_level_blocks(const __grid_constant__ BlockJob job, uchar* values, uchar* codes,
+                            uchar* scales, uchar* extra) {
   if (first_index() < job.walk.count)
-    quantize_group(&job, values, codes, scales, refusal, first_index());
+    dequantize_levels(&job, values, codes, scales, extra, first_index());
+}
+
+template <BlockKernel Kernel>
+__global__ void __launch_bounds__(kThreads, 1)
+    quantize_blocks(const __grid_constant__ BlockJob job, uchar* values, uchar* codes,
+                    uchar* scales, uchar* extra, uint* findings) {
+  const long index = first_index();
+  if (index >= job.walk.count) return;
+  const Parts parts = parts_of(&job, codes, scales, extra);
+  if constexpr (Kernel == BlockKernel::kQuantizeGroup) {
+    quantize_group(&job, values, parts, findings, index);
+  } else if constexpr (Kernel == BlockKernel::kFitGroup) {
+    fit_group(&job, values, parts, findings, index);
+  } else {
+    fit_superblock(&job, values, parts, findings, index);
+  }
 }
 
 template <class Job>
@@ -177,16 +204,25 @@ class CudaCopier final : public Copier {
   }
 
   void convert_blocks(const BlockPlan& plan, Stream stream) override {
-    const decltype(&quantize_blocks) dequantizers[] = {
+    const decltype(&dequantize_level_blocks) dequantizers[] = {
         dequantize_blocks<kQ40>, dequantize_blocks<kQ41>,     dequantize_blocks<kQ50>,
         dequantize_blocks<kQ51>, dequantize_blocks<kQ80>,     dequantize_blocks<kQ2K>,
         dequantize_blocks<kQ3K>, dequantize_blocks<kQ4K>,     dequantize_blocks<kQ5K>,
         dequantize_blocks<kQ6K>, dequantize_blocks<kIntegers>};
     const DeviceScope scope(index_);
-    const bool quantizes = plan.direction == BlockPlan::Direction::kQuantize;
-    run(quantizes ? quantize_blocks : dequantizers[plan.job.format], plan.job,
-        divide_up(plan.job.walk.count, kThreads * (quantizes ? 1 : kOctetsOfThread)), 0, stream,
-        plan.values.base, plan.parts[0].base, plan.parts[1].base, plan.parts[2].base);
+    const auto start = [&](auto kernel, int of_thread, auto... findings) {
+      run(kernel, plan.job, divide_up(plan.job.walk.count, kThreads * of_thread), 0, stream,
+          plan.values.base, plan.parts[0].base, plan.parts[1].base, plan.parts[2].base,
+          findings...);
+    };
+    using enum BlockKernel;
+    switch (plan.kernel) {
+      case kDequantizeOctets: return start(dequantizers[plan.job.format], kOctetsOfThread);
+      case kDequantizeLevels: return start(dequantize_level_blocks, 1);
+      case kQuantizeGroup: return start(quantize_blocks<kQuantizeGroup>, 1, plan.findings.base);
+      case kFitGroup: return start(quantize_blocks<kFitGroup>, 1, plan.findings.base);
+      case kFitSuperblock: return start(quantize_blocks<kFitSuperblock>, 1, plan.findings.base);
+    }
   }
 
  private:

@@ -10,6 +10,7 @@
 #include "formats/bit_stream.hpp"
 #include "formats/families.hpp"
 #include "formats/fitting.hpp"
+#include "formats/nf4.hpp"
 #include "formats/random.hpp"
 #include "formats/scale_array.hpp"
 
@@ -20,12 +21,6 @@ using Table = std::array<float, 16>;
 
 enum Part { kCodes, kScales, kTable, kNestedScales, kNestedTable, kNestedOffset };
 constexpr int kNestedTableSize = 256;
-
-// Quantiles of the normal distribution, as bitsandbytes stores them.
-constexpr Table kNf4{-1.0F,        -0.69619280F, -0.52507305F,  -0.39491749F,
-                     -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
-                     0.079580300F, 0.16093020F,  0.24611230F,   0.33791524F,
-                     0.44070983F,  0.56261700F,  0.72295684F,   1.0F};
 
 constexpr Table kFp4{0, 1 / 192.F,  2 / 3.F,  1,  1 / 3.F,  1 / 2.F,  1 / 6.F,  1 / 4.F,
                      0, -1 / 192.F, -2 / 3.F, -1, -1 / 3.F, -1 / 2.F, -1 / 6.F, -1 / 4.F};
@@ -101,7 +96,7 @@ class BitsAndBytesCodec final : public Codec {
   void randomize(const PackedMatrix& matrix, std::uint64_t seed) const override {
     Random random(seed);
     random.fill(matrix.parts[kCodes]);
-    store_at(matrix.parts[kTable], 0, layout_.is_nf4 ? kNf4 : kFp4);
+    store_at(matrix.parts[kTable], 0, layout_.is_nf4 ? kNf4Levels : kFp4);
     const auto fill_with_floats = [&](Part part, float reach, bool is_signed) {
       ScaleArray(matrix.parts[part], Scales::kF32).randomize(reach, is_signed, random.bits());
     };
@@ -113,15 +108,15 @@ class BitsAndBytesCodec final : public Codec {
   }
 
   void encode(const Band& band, const PackedMatrix& matrix) const override {
-    static constexpr TableLevels levels(kNf4);
-    if (band.first_row == 0) store_at(matrix.parts[kTable], 0, kNf4);
+    static constexpr TableLevels levels(kNf4Levels);
+    if (band.first_row == 0) store_at(matrix.parts[kTable], 0, kNf4Levels);
     std::vector<float> values(layout_.block);
     std::vector<std::uint8_t> codes(layout_.block);
     for (std::int64_t first = 0; first < std::ssize(band.values); first += layout_.block) {
       const std::int64_t count = std::min(layout_.block, std::ssize(band.values) - first);
       std::fill(std::copy_n(&band.values[first], count, values.begin()), values.end(), 0);
       // Positive, as an `absmax` is expected to be.
-      const float scale = refine_scale(values, levels, largest_magnitude(values), {4, 0.92F, 1.2F});
+      const float scale = refine_scale(values, levels, largest_magnitude(values), kNf4Search);
       round_to_codes(values, levels, {scale}, codes.data());
 
       const std::int64_t start = band.first_row * matrix.columns + first;

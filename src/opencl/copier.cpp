@@ -153,6 +153,11 @@ class OpenClCopier final : public Copier {
 
   bool can_transfer(const CopyPlan& plan) override { return find_rectangle(plan).has_value(); }
 
+  bool has_doubles() override {
+    const auto device = session_.queue({}).getInfo<CL_QUEUE_DEVICE>();
+    return device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_khr_fp64") != std::string::npos;
+  }
+
   void convert_blocks(const BlockPlan& plan, Stream stream) override {
     const auto part = [&](int index) {
       return session_.buffer(plan.parts[index], "a quantised tensor");
@@ -160,9 +165,15 @@ class OpenClCopier final : public Copier {
     const cl::CommandQueue queue = session_.queue(stream);
     const cl::Buffer values = session_.buffer(plan.values, "a tensor of values");
     const std::int64_t count = plan.job.walk.count;
-    if (plan.direction == BlockPlan::Direction::kQuantize) {
-      launch(find_kernel("quantize_blocks", "QUANTIZE"), queue, count, plan.job, values, part(0),
-             part(1), part(2));
+    if (plan.kernel >= BlockKernel::kQuantizeGroup) {
+      const std::string function = plan.kernel == BlockKernel::kQuantizeGroup ? "quantize_group"
+                                   : plan.kernel == BlockKernel::kFitGroup    ? "fit_group"
+                                                                              : "fit_superblock";
+      launch(find_kernel("quantize_blocks", "QUANTIZE " + function), queue, count, plan.job, values,
+             part(0), part(1), part(2), session_.buffer(plan.findings, "a quantiser's findings"));
+    } else if (plan.kernel == BlockKernel::kDequantizeLevels) {
+      launch(find_kernel("dequantize_blocks", "DEQUANTIZE_LEVELS"), queue, count, plan.job, values,
+             part(0), part(1), part(2));
     } else {
       // A CPU would take longer to compile each format's own kernel than that could save.
       const std::string format =

@@ -10,6 +10,7 @@ target_sources(subtile_internal PRIVATE
   devices.cpp
   dlpack.cpp
   matmul.cpp
+  pieces.cpp
   prepare.cpp
   print.cpp
   quantize.cpp

@@ -81,30 +81,6 @@ void copy_through_host(Backend& target_backend, const Region& target, Backend& s
   }
 }
 
-Tensor as_bytes(const Region& region, Device device) {
-  return make_tensor({{region.bytes}, "u8", device, {region}});
-}
-
-void copy_bytes(const Tensor& target, const Tensor& source, Stream stream) {
-  Backend& target_backend = backend_of(target.device());
-  Backend& source_backend = backend_of(source.device());
-  for (std::size_t part = 0; part < source.state().parts.size(); ++part) {
-    const Region& to = target.state().parts[part];
-    const Region& from = source.state().parts[part];
-    if (from.bytes == 0) continue;
-    if (target.device() == source.device()) {
-      copy_elements(as_bytes(to, target.device()), as_bytes(from, source.device()),
-                    Overflow::kSaturates, stream);
-    } else if (source.device() == Device()) {
-      target_backend.upload(to, from.address(), stream);
-    } else if (target.device() == Device()) {
-      source_backend.download(to.address(), from, stream);
-    } else {
-      copy_through_host(target_backend, to, source_backend, from, stream);
-    }
-  }
-}
-
 bool try_rectangle(const Tensor& target, const Tensor& source, Stream stream) {
   const HostSide host = source.device() == Device() ? HostSide::kSource : HostSide::kTarget;
   return copier_of(accelerator_of(target, source))
@@ -181,6 +157,30 @@ Tensor gather(const Tensor& tensor, Device device, Stream stream) {
 }
 
 }  // namespace
+
+Tensor as_bytes(const Region& region, Device device) {
+  return make_tensor({{region.bytes}, "u8", device, {region}});
+}
+
+void copy_bytes(const Tensor& target, const Tensor& source, Stream stream) {
+  Backend& target_backend = backend_of(target.device());
+  Backend& source_backend = backend_of(source.device());
+  for (std::size_t part = 0; part < source.state().parts.size(); ++part) {
+    const Region& to = target.state().parts[part];
+    const Region& from = source.state().parts[part];
+    if (from.bytes == 0) continue;
+    if (target.device() == source.device()) {
+      copy_elements(as_bytes(to, target.device()), as_bytes(from, source.device()),
+                    Overflow::kSaturates, stream);
+    } else if (source.device() == Device()) {
+      target_backend.upload(to, from.address(), stream);
+    } else if (target.device() == Device()) {
+      source_backend.download(to.address(), from, stream);
+    } else {
+      copy_through_host(target_backend, to, source_backend, from, stream);
+    }
+  }
+}
 
 void copy(const Tensor& target, const Tensor& source, Stream stream) {
   switch (choose_route(target, source)) {

@@ -16,6 +16,11 @@ Region from_aligned_base(Region region, Device device);
 /// For plain elements.
 CopySide side_of(const Tensor& tensor, Overflow overflow);
 
+Tensor as_bytes(const Region& region, Device device);
+
+/// Whole arrays as they are, between dense tensors of one shape and format on any devices.
+void copy_bytes(const Tensor& target, const Tensor& source, Stream stream);
+
 // All the rest take tensors of one shape with at least one element, and a writable target.
 
 /// For plain elements. It knows nothing of devices but how they name their memory.

@@ -12,16 +12,26 @@ namespace subtile {
 /// Which side of a copy is in the host's memory rather than the device's.
 enum class HostSide { kSource, kTarget };
 
+/// Named after the functions in portable/. The last two compute in `double`.
+enum class BlockKernel {
+  kDequantizeOctets,
+  kDequantizeLevels,
+  kQuantizeGroup,
+  kFitGroup,
+  kFitSuperblock,
+};
+
 struct BlockPlan {
   enum class Direction { kDequantize, kQuantize };
 
-  Direction direction;
+  BlockKernel kernel;
   portable::BlockJob job;
   /// The storage of the view. Here and in the parts, kernels take the base and the job the offset.
   Region values;
-  /// The codes, scales and zero points, with the last repeated if there are fewer. For quantising,
-  /// the third is instead a byte that is set if a value is out of range.
+  /// Those of the quantised tensor, with the last repeated if there are fewer.
   std::array<Region, 3> parts;
+  /// For quantising: `kFindings` words that start as zero, at the base of their allocation.
+  Region findings;
 };
 
 /// One device's kernels that copy. It lives as long as the process, and any thread may
@@ -41,6 +51,7 @@ class Copier {
     return false;
   }
 
+  virtual bool has_doubles() { return true; }
   /// Not for the CPU, where the codecs do this.
   virtual void convert_blocks(const BlockPlan& /*plan*/, Stream /*stream*/) {}
 };

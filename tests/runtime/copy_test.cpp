@@ -17,17 +17,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::IsSupersetOf;
-using Bytes = std::vector<std::uint8_t>;
-
-Bytes bytes_of(const Tensor& tensor) {
-  const Tensor on_host = dense(to(tensor, Device()));
-  Bytes bytes;
-  for (const Region& part : on_host.state().parts) {
-    bytes.resize(bytes.size() + part.bytes);
-    std::memcpy(&*bytes.end() - part.bytes, part.address(), part.bytes);
-  }
-  return bytes;
-}
 
 const ReferenceType& random_type(Dice& dice) {
   return reference_types()[dice.between(0, std::ssize(reference_types()) - 1)];
@@ -154,14 +143,6 @@ TEST(CopyOnCpu, TransposesRaggedRowsPastTheCaches) {
     target.expect(source);
     EXPECT_EQ(target.fault(), "");
   }
-}
-
-TEST(CopyOnCpu, DequantizesMoreThanOnePiece) {
-  const Tensor blocks = random({2, 4100, 1024}, "q4_0");
-  const Tensor target = empty(blocks.shape(), "f32").slice(1, 4099, -1, -1);
-  copy(target, blocks);
-  EXPECT_EQ(std::memcmp(dense(target).data(), dequantize(blocks).data(), target.bytes()), 0);
-  EXPECT_REFUSAL(copy(target[0].broadcast(blocks.shape()), blocks), "is broadcast");
 }
 
 TEST_P(Copy, ConvertsBetweenEveryPairOfTypes) {
@@ -296,62 +277,30 @@ TEST_P(Copy, ReachesPastFourBillionElements) {
   EXPECT_THAT(bytes_of(turned[kSide - 1].slice(0, 0, 8)), ElementsAre(0x07));
 }
 
-TEST_P(Copy, DequantizesIntoAnyView) {
-  Dice dice(4);
-  for (const std::string name :
-       {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "int4g128",
-        "uint3g32", "int8", "uint6g64", "int1g256", "uint7g32", "int5g96"}) {
-    const Tensor blocks = random({2, 19, 768}, name);
-    const Tensor values = dequantize(blocks);
-    for (const char* type : {"f16", "bf16", "f32", "i4"}) {
-      const bool is_rough = dice.between(0, 1) == 0;
-      Subject target(dice, blocks.shape(), is_rough ? random_order(dice, 3) : plain_order(3),
-                     reference_type(type), device(),
-                     is_rough ? Roughness::kStepped : Roughness::kNone, false);
-      if (!is_rough && device() != Device() && type[0] != 'i') {
-        EXPECT_EQ(explain(target.view(), to(blocks, device())), "dequantize") << name;
+// Small enough for Oclgrind.
+TEST_P(Copy, EachKernelTakesASmallCase) {
+  Dice dice(8);
+  for (const char* name : {"u3", "u4", "u32"}) {
+    const ReferenceType& type = reference_type(name);
+    for (const Roughness roughness : {Roughness::kNone, Roughness::kPadded, Roughness::kStepped}) {
+      const Extents shape = roughness == Roughness::kNone ? Extents{64, 96} : Extents{67, 45};
+      for (const std::vector<int>& order : {std::vector{0, 1}, std::vector{1, 0}}) {
+        const Subject source(dice, shape, order, type, device(), roughness, false);
+        Subject target(dice, shape, {0, 1}, type, device(), roughness, false);
+        judge_copy(target, source);
       }
-      copy(target.view(), to(blocks, device()));
-      const ReferenceType& reference = reference_type(type);
-      const auto* const first = static_cast<const float*>(values.data());
-      for (int i = 0; i < 2 * 19 * 768; ++i) target.expect(i, reference.code_of(first[i]));
-      EXPECT_EQ(target.fault(), "") << name;
     }
   }
-  const Tensor huge =
-      to(quantize(view(std::vector(32, 1e5F).data(), {32}, "f32"), "q8_0"), device());
-  const Tensor halves = empty({32}, "f16", device());
-  copy(halves, huge);
-  EXPECT_THAT(bytes_of(halves[31]), ElementsAre(0xff, 0x7b));
-  EXPECT_THAT(bytes_of(dequantize(huge, "f16")[31]), ElementsAre(0x00, 0x7c));
-}
-
-TEST_P(Copy, QuantizesAnyViewToTheHostsBytes) {
-  Dice dice(5);
-  // Each row of the transposed view has a size of its own, from subnormal scales up.
-  std::vector<float> values(256 * 48);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const int row = i % 48;
-    values[i] = row == 0 ? 0.0F * dice.sign() : std::ldexp(row == 1 ? 1 : dice.bell(), row - 35);
+  for (const char* name : {"u3", "i4", "bf16", "f32"}) {
+    const Subject source(dice, {5, 64}, {0, 1}, reference_type(name), device(), Roughness::kNone,
+                         false);
+    Subject target(dice, {5, 64}, {0, 1}, reference_type("f16"), device(), Roughness::kNone, false);
+    judge_copy(target, source);
+    fill(target.view(), 1);
+    for (int i = 0; i < 5 * 64; ++i) target.expect(i, 0x3c00);
+    EXPECT_EQ(target.fault(), "");
   }
-  for (const char* type : {"f32", "f16", "bf16"}) {
-    const Tensor on_host = dequantize(view(values.data(), {256, 48}, "f32"), type);
-    const Tensor source = to(on_host, device()).permute({1, 0});
-    for (const std::string name : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "int4g128", "int3g32",
-                                   "int8", "int1g64", "q4_k", "uint4g64"}) {
-      const Bytes expected = bytes_of(quantize(dense(on_host.permute({1, 0})), name));
-      EXPECT_TRUE(bytes_of(quantize(source, name)) == expected) << name << " from " << type;
-      const Tensor target = empty(source.shape(), name, device());
-      copy(target, source);
-      EXPECT_TRUE(bytes_of(target) == expected) << name << " from " << type;
-      const bool has_kernel = device() != Device() && name != "q4_k" && name != "uint4g64";
-      EXPECT_EQ(explain(target, source), has_kernel ? "quantize" : "quantize, then copy");
-    }
-  }
-  EXPECT_GT(copy_seconds(empty({48, 256}, "q4_0", device()), on_device(values, {48, 256}, "f32")),
-            0);
-  values[3 * 256 + 70] = NAN;
-  EXPECT_REFUSAL(quantize(on_device(values, {48, 256}, "f32"), "q4_0"), "row 3, column 70 is nan");
+  EXPECT_THAT(kernels_, IsSupersetOf({"rows", "tiled", "general"}));
 }
 
 SUBTILE_TEST_ON_EACH_DEVICE(Copy);

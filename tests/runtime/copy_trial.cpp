@@ -1,6 +1,7 @@
 #include "runtime/copy_trial.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include <fmt/core.h>
@@ -10,6 +11,16 @@
 namespace subtile::testing {
 
 constexpr int kGuardBytes = 32;
+
+Bytes bytes_of(const Tensor& tensor) {
+  const Tensor on_host = dense(to(tensor, Device()));
+  Bytes bytes;
+  for (const Region& part : on_host.state().parts) {
+    bytes.resize(bytes.size() + part.bytes);
+    std::memcpy(&*bytes.end() - part.bytes, part.address(), part.bytes);
+  }
+  return bytes;
+}
 
 Subject::Subject(Dice& dice, const Extents& shape, const std::vector<int>& order,
                  const ReferenceType& type, Device device, Roughness roughness, bool may_repeat)

@@ -12,6 +12,11 @@
 
 namespace subtile::testing {
 
+using Bytes = std::vector<std::uint8_t>;
+
+/// All parts of a dense copy.
+Bytes bytes_of(const Tensor& tensor);
+
 /// How a view may differ from a dense tensor, apart from the order of its dimensions.
 enum class Roughness {
   kNone,

@@ -49,12 +49,22 @@ kernel void dequantize_blocks(BlockJob job, global uchar* values, global const u
                     get_local_size(0), DEQUANTIZE);
 }
 
-#elif defined(QUANTIZE)
+#elif defined(DEQUANTIZE_LEVELS)
+
+kernel void dequantize_blocks(BlockJob job, global uchar* values, global const uchar* codes,
+                              global const uchar* scales, global const uchar* extra) {
+  const long index = get_global_id(0);
+  if (index < job.walk.count) dequantize_levels(&job, values, codes, scales, extra, index);
+}
+
+#elif defined(QUANTIZE)  // As the function.
 
 kernel void quantize_blocks(BlockJob job, global const uchar* values, global uchar* codes,
-                            global uchar* scales, global uchar* refusal) {
+                            global uchar* scales, global uchar* extra, global uint* findings) {
   const long index = get_global_id(0);
-  if (index < job.walk.count) quantize_group(&job, values, codes, scales, refusal, index);
+  if (index < job.walk.count) {
+    QUANTIZE(&job, values, parts_of(&job, codes, scales, extra), findings, index);
+  }
 }
 
 #else

@@ -110,7 +110,7 @@ INLINE IntegerWords read_integers(const BlockJob* job, GLOBAL const uchar* codes
 
   const long group =
       job->group_shift >= 0 ? index >> job->group_shift : quotient(index, &job->octets_in_group);
-  if (job->scale_real == kRealF32) {
+  if (job->scale_type == kRealF32) {
     words.scale = ((GLOBAL const uint*)scales)[group];
   } else {
     words.scale = ((GLOBAL const ushort*)scales)[group];
@@ -133,8 +133,18 @@ INLINE Octet decode_integers(const BlockJob* job, IntegerWords words) {
   const uint high = shift_pair(words.codes[1], words.codes[2], words.codes_shift);
   const uint zero = shift_pair(words.zero_point[0], words.zero_point[1], words.zero_point_shift);
   const Octet octet = {low | (ulong)high << 32, job->bits, (int)(zero & ((1U << job->bits) - 1)),
-                       real_value(job->scale_real, words.scale), 0};
+                       real_value(job->scale_type, words.scale), 0};
   return octet;
+}
+
+INLINE void store_values(const BlockJob* job, GLOBAL uchar* target, const uint* codes, int real) {
+  const int bits = real == kRealF32 ? 32 : 16;
+  if (job->has_aligned_octets) {
+    store_octet(target, bits, codes);
+  } else {
+    UNROLL
+    for (int i = 0; i < 8; ++i) store_code(target, i * job->value_step, bits, 1, codes[i]);
+  }
 }
 
 INLINE void write_values(const BlockJob* job, GLOBAL uchar* target, Octet octet, int real) {
@@ -153,13 +163,7 @@ INLINE void write_values(const BlockJob* job, GLOBAL uchar* target, Octet octet,
     UNROLL
     for (int i = 0; i < 8; ++i) codes[i] = limited_code(real, job->limit, values[i]);
   }
-  const int bits = real == kRealF32 ? 32 : 16;
-  if (job->has_aligned_octets) {
-    store_octet(target, bits, codes);
-  } else {
-    UNROLL
-    for (int i = 0; i < 8; ++i) store_code(target, i * job->value_step, bits, 1, codes[i]);
-  }
+  store_values(job, target, codes, real);
 }
 
 // All reads come before any write, so that they are in flight together.

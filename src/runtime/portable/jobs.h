@@ -62,8 +62,58 @@ typedef struct {
   float limit;  // The largest magnitude that a finite value keeps.
 } ConversionJob;
 
-// The quantised formats that have kernels: ggml's, and rows of integers with scales apart.
-enum BlockFormat { kQ40, kQ41, kQ50, kQ51, kQ80, kQ2K, kQ3K, kQ4K, kQ5K, kQ6K, kIntegers };
+enum { kScaleE8M0 = kRealF32 + 1, kScaleE4M3 };  // A scale's type is one of these or a real.
+
+// The quantised formats that have kernels.
+enum BlockFormat {
+  kQ40,
+  kQ41,
+  kQ50,
+  kQ51,
+  kQ80,
+  kQ2K,
+  kQ3K,
+  kQ4K,
+  kQ5K,
+  kQ6K,
+  kIntegers,  // In rows, with scales apart. The codes of all that follow are not integers.
+  kIq4Nl,
+  kIq4Xs,
+  kMxfp4,
+  kNvfp4,  // The last of ggml's. The rest have their scales apart.
+  kFp4,
+  kNf4,
+  kFp8,
+};
+
+// What the one scale of a whole tensor does.
+enum { kNoTensorScale, kMultiplies, kDivides };
+
+// The words in which quantising reports a value out of range, and the largest magnitude.
+enum { kRefusal, kLargest, kFindings };
+
+// As `ggml::Plane`, this many bytes into its block.
+typedef struct {
+  int offset;
+  int bits;
+  int run;
+} Plane;
+
+// How 256 values are fitted and stored. A term is the whole number that is a group's scale.
+typedef struct {
+  int bytes;
+  int group;
+  int scale_offset;
+  Plane low;
+  Plane high;
+  float lowest;  // Of the levels.
+  float highest;
+  int has_minimums;
+  int lowest_term;
+  int highest_term;
+  int smaller_terms;  // How many of the candidates lie below the nearest term.
+  int candidates;
+} Superblock;
 
 // A block of 32: an f16 scale, perhaps the lowest value and the fifth bits, and then the codes.
 typedef struct {
@@ -85,19 +135,29 @@ typedef struct {
   Walk walk;
   long values_bit;
   long value_step;
-  long part_offsets[3];  // In bytes: of the codes, the scales and the zero points.
+  long part_offsets[3];  // In bytes.
   Axis octets_in_group;
   Axis groups_in_row;
+  Axis rows_in_tile;  // That share FP8's scales.
   int format;
   int real;
   int has_aligned_octets;  // Whether each eight of the view are neighbours, on 16 bytes.
   float limit;             // The largest magnitude that the result can take.
-  // The rest is for `kIntegers`.
+  int scale_type;
+  int tensor_scale;
+  int is_e5m2;
+  // For `kIntegers`.
   int bits;
-  int scale_real;
   int has_zero_points;
   int group_shift;  // log2 of the octets in a group, or -1 if they are no power of two.
+  // The rest is for quantising.
+  int finds_largest;  // And writes nothing else: the first pass, where there is a tensor scale.
   int trials;
   float first_stretch;
   float last_stretch;
+  Superblock superblock;
+  // From `midpoints[i]` on, the nearest level of the table is `steps[i]` higher.
+  float table[16];
+  float midpoints[15];
+  float steps[15];
 } BlockJob;

@@ -3,7 +3,7 @@
 // Those pass through local memory to be stored side by side.
 //
 // `bits` must be a constant, or the arrays leave the registers. Needs `synchronize_group`,
-// `xor_atomically` and `shift_pair`, which is the low word of (high:low) >> shift.
+// `replace_bits` and `shift_pair`, which is the low word of (high:low) >> shift.
 
 // Swaps the off-diagonal quarters of ever smaller squares. Bits above the elements stay garbage.
 INLINE void transpose_squares(uint* words, int bits) {
@@ -81,7 +81,7 @@ INLINE void store_shifted(GLOBAL uchar* target, long bit, int width, LOCAL const
     *word = value;
   } else {
     // Others may be changing the rest of the word, but these bits are this thread's alone.
-    xor_atomically(word, (*word ^ value) & mask);
+    replace_bits(word, mask, value);
   }
 }
 
