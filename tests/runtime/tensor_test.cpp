@@ -177,8 +177,8 @@ TEST(View, IsReadRightlyOrRefusedByEveryCall) {
   std::filesystem::remove(path);
 
   EXPECT_REFUSAL(turned.data(), "`dense`");
-  EXPECT_REFUSAL(matmul(turned, weights), "x is a view with strides [1, 32]");
-  EXPECT_REFUSAL(matmul(plain, weights, turned), "y is a view");
+  EXPECT_TRUE(have_same_bytes(matmul(turned, weights), y));
+  EXPECT_REFUSAL(matmul(plain, weights, turned), "y is a view with strides [1, 32]");
   EXPECT_REFUSAL(Reference(turned, plain), "`dense`");
   EXPECT_REFUSAL(Reference(plain, plain).check(turned), "`dense`");
 }
