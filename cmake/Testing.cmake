@@ -1,8 +1,5 @@
 find_package(GTest REQUIRED)
 
-set(SUBTILE_TEST_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
-    "Folder of outside sample files; tests that need one skip when it is missing")
-
 # subtile_add_test(<name> SOURCES <file>... [LIBRARIES <target>...])
 # One GoogleTest program, run by CTest as a whole so that devices start once.
 function(subtile_add_test name)
@@ -13,5 +10,4 @@ function(subtile_add_test name)
   # Test bodies take longer to optimise than to run.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT SUBTILE_TEST_DATA=${SUBTILE_TEST_DATA})
 endfunction()

@@ -48,8 +48,8 @@ SUBTILE_API Weights prepare(const Tensor& tensor, Device device);
 /// The same, for the device that the tensor is on.
 SUBTILE_API Weights prepare(const Tensor& tensor);
 
-/// `prepare(tensor, device).slice(dimension, start, stop)`, without reading other rows of a tensor
-/// on the CPU, or taking more of the device than the slice needs.
+/// The values of `prepare(tensor, device).slice(dimension, start, stop)`, without ever holding the
+/// rest. Of a tensor on the CPU it reads no other rows, and in most formats no other columns.
 SUBTILE_API Weights prepare(const Tensor& tensor, Device device, int dimension, std::int64_t start,
                             std::int64_t stop);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <optional>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -84,9 +86,52 @@ WeightsState describe_weights(const Tensor& tensor, Device device) {
   return {tensor.shape(), tensor.format(), device};
 }
 
-Weights prepare_box(const Tensor& tensor, WeightsState state, const Box& box) {
+/// The fewest columns that have bytes of their own in every part of a row, if any number does.
+std::optional<std::int64_t> find_column_unit(const Codec& codec, std::int64_t columns) {
+  const CodecTraits& traits = codec.traits();
+  if (!traits.is_row_major || traits.band_rows != 1) return std::nullopt;
+  // Over so many units, any rounding or shared term shows in the sizes.
+  constexpr std::int64_t kUnits = 4096;
+  for (std::int64_t unit = 32; unit <= kSuperblock; unit *= 2) {
+    if (columns % unit != 0 || unit % traits.block_size != 0) continue;
+    const auto is_multiple = [](std::int64_t one, std::int64_t many) {
+      return one > 0 && many == 2 * kUnits * one;
+    };
+    if (std::ranges::equal(codec.part_bytes(1, unit), codec.part_bytes(2, kUnits * unit),
+                           is_multiple))
+      return unit;
+  }
+  return std::nullopt;
+}
+
+/// A copy of the units that hold `columns`, which then counts from their start. That spares a
+/// shard from reading whole rows. It is the tensor itself where the format has no such units.
+Tensor cut_columns(const Tensor& tensor, Range& columns) {
+  const PackedMatrix source = packed_matrix(tensor);
+  if (columns.size() == source.columns) return tensor;
+  const std::optional<std::int64_t> unit =
+      find_column_unit(tensor.format().codec(), source.columns);
+  if (!unit) return tensor;
+  const Range units{columns.start / *unit, divide_up(columns.stop, *unit)};
+  columns = {columns.start - units.start * *unit, columns.stop - units.start * *unit};
+
+  Tensor result = empty({source.rows, units.size() * *unit}, tensor.format());
+  const PackedMatrix target = packed_matrix(result);
+  const std::vector<std::int64_t> unit_bytes = tensor.format().codec().part_bytes(1, *unit);
+  for (std::size_t part = 0; part < unit_bytes.size(); ++part) {
+    const std::int64_t bytes = units.size() * unit_bytes[part];
+    for (std::int64_t row = 0; row < source.rows; ++row) {
+      const std::int64_t first = row * (source.columns / *unit) + units.start;
+      std::memcpy(&target.parts[part][row * bytes], &source.parts[part][first * unit_bytes[part]],
+                  bytes);
+    }
+  }
+  return result;
+}
+
+Weights prepare_box(const Tensor& tensor, WeightsState state, Box box) {
   if (size_of(state.shape) > 0) {
-    const Tensor on_host = dense(to(tensor, Device()));
+    const Tensor on_host = cut_columns(dense(to(tensor, Device())), box.columns);
     const auto lowering = tensor.format().codec().lower(packed_matrix(on_host));
     const std::int64_t rows = tensor.shape()[tensor.shape().size() - 2];
     add_segment(state, {{lowering.get(), rows, box.experts.start, box.rows}}, box.columns);

@@ -1,7 +1,11 @@
 // What the public calls do around a back end: their checks, the reference and the benchmark.
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include <subtile/subtile.hpp>
 
@@ -20,6 +24,39 @@ TEST_F(Matmul, RefusesWeightsThatAreNoMatrix) {
   EXPECT_REFUSAL(prepare(random({2, 2, 16, 64}, "q8_0")), "[2, 2, 16, 64]");
   EXPECT_REFUSAL(prepared_bytes(random({64}, "f32"), "cpu"), "[N, K]");
   EXPECT_REFUSAL(dequantize(weights_, "q8_0"), "f16, bf16 or f32, not q8_0");
+}
+
+TEST(Shard, KeepsTheValuesOfEveryFormat) {
+  std::vector<Format> all = formats();
+  std::erase(all, Format("c64"));
+  for (const char* name : {"int4g96", "int3g32", "int4g512", "uint8g64"}) all.emplace_back(name);
+  for (const Format& format : all) {
+    const Tensor tensor = random({8, 1024}, format);
+    const Tensor whole = dequantize(prepare(tensor));
+    for (const auto& [start, stop] : {std::pair{512, 1024}, {300, 533}}) {
+      const Tensor expected = dense(whole.slice(1, start, stop));
+      const Tensor shard = dequantize(prepare(tensor, "cpu", 1, start, stop));
+      EXPECT_EQ(std::memcmp(shard.data(), expected.data(), expected.bytes()), 0) << format.name();
+    }
+  }
+}
+
+TEST(Shard, ReadsOnlyItsOwnRowsOrColumns) {
+  // Two rows of two pages each, of which only the shard's can be read.
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  const std::int64_t half = page / 4;
+  for (const int dimension : {0, 1}) {
+    auto* pages =
+        static_cast<char*>(mmap(nullptr, 4 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    for (const int index : {dimension == 0 ? 2 : 1, 3}) {
+      ASSERT_EQ(mprotect(pages + index * page, page, PROT_READ), 0);
+    }
+    const std::int64_t start = dimension == 0 ? 1 : half;
+    const Weights shard =
+        prepare(view(pages, {2, 2 * half}, "f32"), "cpu", dimension, start, 2 * start);
+    EXPECT_EQ(shard.shape()[dimension], start);
+    munmap(pages, 4 * page);
+  }
 }
 
 TEST_F(Matmul, RefusesABadX) {
