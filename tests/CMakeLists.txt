@@ -1,6 +1,4 @@
 # The folders mirror include/subtile and src.
-file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(list IN LISTS lists)
-  cmake_path(GET list PARENT_PATH folder)
+foreach(folder IN ITEMS cl core cpu cuda formats io opencl ops ptx runtime tile)
   add_subdirectory(${folder})
 endforeach()
