@@ -21,7 +21,7 @@ if(SKBUILD)
   install(TARGETS subtile subtile_cli
           RUNTIME DESTINATION subtile/native LIBRARY DESTINATION subtile/native NAMELINK_SKIP)
 else()
-  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} subtile/*.py subtile/torch)
+  file(GLOB entries RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} subtile/*.py subtile/torch)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/subtile)
   foreach(entry IN LISTS entries)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${entry} ${CMAKE_CURRENT_BINARY_DIR}/${entry} SYMBOLIC)

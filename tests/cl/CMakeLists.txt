@@ -72,7 +72,7 @@ foreach(row IN ITEMS
   endif()
 endforeach()
 
-file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/subtile/cl/*.hpp)
+file(GLOB headers ${PROJECT_SOURCE_DIR}/include/subtile/cl/*.hpp)
 if(SUBTILE_clang++)
   add_test(NAME cl_headers_stand_alone
            COMMAND ${SUBTILE_clang++} -std=c++11 ${strict} -fno-exceptions -xc++-header ${headers})
