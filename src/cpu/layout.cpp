@@ -9,23 +9,6 @@
 namespace subtile::cpu {
 namespace {
 
-int scale_size(Scales scales) {
-  switch (scales) {
-    case Scales::kNone: return 0;
-    case Scales::kF16:
-    case Scales::kBF16: return 2;
-    case Scales::kF32: return 4;
-    default: return 1;
-  }
-}
-
-int offset_size(const Encoding& encoding) {
-  if (encoding.offsets == Offsets::kZeroPoints) return 1;
-  // A 4-bit minimum shares its scale's byte.
-  if (encoding.offsets == Offsets::kNone || encoding.scales == Scales::kUint4UnderF16) return 0;
-  return scale_size(encoding.scales);
-}
-
 int super_size(const Encoding& encoding) {
   if (!encoding.has_two_levels()) return 0;
   return bytes_of(Real::kF16) * (encoding.offsets == Offsets::kMinimums ? 2 : 1);
@@ -47,8 +30,8 @@ Layout::Layout(const LoweredMatrix& matrix)
       chunks(divide_up(columns, kChunkColumns)),
       group_shift(std::countr_zero(stored_group(matrix))),
       super_bytes(kPanelRows * super_size(encoding)),
-      scale_bytes(kPanelRows * scale_size(encoding.scales)),
-      group_bytes(scale_bytes + kPanelRows * offset_size(encoding)),
+      scale_bytes(kPanelRows * bytes_of(encoding.scales)),
+      group_bytes(scale_bytes + kPanelRows * encoding.offset_bytes()),
       full_chunk_bytes(chunk_bytes(kChunkColumns)),
       panel_bytes((chunks - 1) * full_chunk_bytes + chunk_bytes(chunk_columns(chunks - 1))) {}
 

@@ -112,7 +112,8 @@ struct Layout {
   Offsets offsets;
   int groups_shift;  ///< A row of a tile has 2^groups_shift groups.
 
-  // Byte offsets within a tile. Scales and offsets are indexed by `term_index`.
+  // Byte offsets within a tile. Scales and offsets are indexed by `term_index`. Under
+  // `kUint4UnderF16`, a scale's byte holds `m` too, in its high nibble.
   int strip_bytes;
   int scales_start;
   int offsets_start;
@@ -145,17 +146,6 @@ struct Layout {
   }
 };
 
-/// Bytes of one `s`. Under `kUint4UnderF16`, that byte holds `m` too, in its high nibble.
-constexpr int scale_bytes(Scales scales) {
-  switch (scales) {
-    case Scales::kNone: return 0;
-    case Scales::kF16:
-    case Scales::kBF16: return 2;
-    case Scales::kF32: return 4;
-    default: return 1;
-  }
-}
-
 constexpr Layout make_layout(const Encoding& encoding) {
   // A group that does not divide a tile is stored as equal smaller ones that do.
   int groups_shift = 0;
@@ -164,10 +154,6 @@ constexpr Layout make_layout(const Encoding& encoding) {
   }
   const int terms = Tile::kH << groups_shift;
   const bool has_minimums = encoding.offsets == Offsets::kMinimums;
-  int offset_bytes = encoding.offsets == Offsets::kZeroPoints ? 1 : 0;
-  if (has_minimums && encoding.scales != Scales::kUint4UnderF16) {
-    offset_bytes = scale_bytes(encoding.scales);
-  }
 
   Layout layout{.values = encoding.values,
                 .bits = encoding.bits == 7 ? 8 : encoding.bits,  // Not worth a third plane.
@@ -177,8 +163,8 @@ constexpr Layout make_layout(const Encoding& encoding) {
                 .groups_shift = groups_shift};
   layout.strip_bytes = Step::kH * Tile::kC * layout.bits / 8;
   layout.scales_start = kStripsInTile * layout.strip_bytes;
-  layout.offsets_start = layout.scales_start + terms * scale_bytes(encoding.scales);
-  layout.tile_bytes = layout.offsets_start + terms * offset_bytes;
+  layout.offsets_start = layout.scales_start + terms * bytes_of(encoding.scales);
+  layout.tile_bytes = layout.offsets_start + terms * encoding.offset_bytes();
   // An f16 d for each row, and then a dmin for each.
   layout.superblock_bytes = encoding.has_two_levels() ? Tile::kH * (has_minimums ? 4 : 2) : 0;
 

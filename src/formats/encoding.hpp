@@ -32,6 +32,17 @@ enum class Scales {
   kUint4UnderF16,  ///< The same with s and m in 0..15. Only with minimums.
 };
 
+/// Bytes of one `s`.
+constexpr int bytes_of(Scales type) {
+  switch (type) {
+    case Scales::kNone: return 0;
+    case Scales::kF16:
+    case Scales::kBF16: return 2;
+    case Scales::kF32: return 4;
+    default: return 1;
+  }
+}
+
 /// What each group carries beside its scale. Only integer codes have offsets.
 enum class Offsets {
   kNone,
@@ -67,6 +78,11 @@ struct Encoding {
 
   constexpr bool has_two_levels() const {
     return scales == Scales::kInt8UnderF16 || scales == Scales::kUint4UnderF16;
+  }
+  /// Bytes that one `z` or `m` takes beside its scale. A 4-bit minimum shares its scale's byte.
+  constexpr int offset_bytes() const {
+    if (offsets == Offsets::kZeroPoints) return 1;
+    return offsets == Offsets::kNone || scales == Scales::kUint4UnderF16 ? 0 : bytes_of(scales);
   }
   /// Bytes that a code takes in a `LoweredRow`.
   constexpr int code_bytes() const { return bits <= 8 ? 1 : bits / 8; }

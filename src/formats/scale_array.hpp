@@ -10,11 +10,6 @@
 
 namespace subtile {
 
-constexpr int bytes_of(Scales type) {
-  if (type == Scales::kF32) return 4;
-  return type == Scales::kF16 || type == Scales::kBF16 ? 2 : 1;
-}
-
 class ScaleArray {
  public:
   /// `type` is one of the five with a single level.

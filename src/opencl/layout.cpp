@@ -10,23 +10,6 @@
 namespace subtile::opencl {
 namespace {
 
-int scale_bytes(Scales scales) {
-  switch (scales) {
-    case Scales::kNone: return 0;
-    case Scales::kF16:
-    case Scales::kBF16: return 2;
-    case Scales::kF32: return 4;
-    default: return 1;
-  }
-}
-
-int offset_bytes(const Encoding& encoding) {
-  if (encoding.offsets == Offsets::kZeroPoints) return 1;
-  if (encoding.offsets == Offsets::kNone) return 0;
-  // A 4-bit minimum shares its scale's byte.
-  return encoding.scales == Scales::kUint4UnderF16 ? 0 : scale_bytes(encoding.scales);
-}
-
 /// One row's view of one array of a panel.
 class Lane {
  public:
@@ -118,8 +101,8 @@ Layout::Layout(const LoweredMatrix& matrix, const Properties& device)
   geometry.factors = add_array(encoding.has_factors ? 1 : 0, 4);
   geometry.super_scales = add_array(superblocks, 2);
   geometry.super_minimums = add_array(encoding.offsets == Offsets::kMinimums ? superblocks : 0, 2);
-  geometry.scales = add_array(groups, scale_bytes(encoding.scales));
-  geometry.offsets = add_array(groups, offset_bytes(encoding));
+  geometry.scales = add_array(groups, bytes_of(encoding.scales));
+  geometry.offsets = add_array(groups, encoding.offset_bytes());
   geometry.panel_bytes = round_up(row_bytes, 4) * panel_rows;
 }
 
