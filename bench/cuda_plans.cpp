@@ -21,7 +21,7 @@
 #include "cuda/planner.hpp"
 #include "cuda/prepared.hpp"
 #include "cuda_sweep.hpp"
-#include "ops/weights.hpp"
+#include "ops/prepare/weights.hpp"
 
 namespace {
 

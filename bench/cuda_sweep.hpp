@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cuda/card.hpp"
-#include "ops/weights.hpp"
+#include "ops/prepare/weights.hpp"
 
 namespace subtile {
 

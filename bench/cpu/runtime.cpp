@@ -12,7 +12,7 @@
 #include <subtile/subtile.hpp>
 
 #include "cpu/peak.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile {
 namespace {

@@ -12,7 +12,7 @@
 #include "cpu/read_back.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/transposed_product.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

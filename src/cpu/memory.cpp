@@ -9,7 +9,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "cpu/layout.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

@@ -17,7 +17,7 @@
 #include "cpu/memory.hpp"
 #include "cpu/recipe.hpp"
 #include "cpu/rows.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "cpu/memory.hpp"
 #include "cpu/processor.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

@@ -8,7 +8,7 @@
 #include "cpu/float_mode.hpp"
 #include "cpu/processor.hpp"
 #include "cpu/tasks.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

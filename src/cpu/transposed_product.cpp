@@ -8,7 +8,7 @@
 #include "cpu/recipe.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/tasks.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

@@ -10,8 +10,8 @@
 #include <subtile/ptx/shf.hpp>
 
 #include "base/arithmetic.hpp"
+#include "copy/gpu_plan.hpp"
 #include "cuda/runtime.hpp"
-#include "runtime/gpu_copy_plan.hpp"
 
 namespace subtile::portable {
 
@@ -33,15 +33,15 @@ INLINE float half_value(uint code) { return half_t::from_bits(code); }
 INLINE uint half_code(float value) { return half_t(value).bits(); }
 
 // clang-format off: each uses those before it.
-#include "runtime/portable/tiles.h"
-#include "runtime/portable/octets.h"
-#include "runtime/portable/scales.h"
-#include "runtime/portable/dequantize.h"
-#include "runtime/portable/dequantize_levels.h"
-#include "runtime/portable/levels.h"
-#include "runtime/portable/quantize.h"
-#include "runtime/portable/fit_groups.h"
-#include "runtime/portable/fit_superblocks.h"
+#include "copy/portable/tiles.h"
+#include "copy/portable/octets.h"
+#include "copy/portable/scales.h"
+#include "copy/portable/dequantize.h"
+#include "copy/portable/dequantize_levels.h"
+#include "copy/portable/levels.h"
+#include "copy/portable/quantize.h"
+#include "copy/portable/fit_groups.h"
+#include "copy/portable/fit_superblocks.h"
 // clang-format on
 
 }  // namespace subtile::portable

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/copier.hpp"
+#include "copy/copier.hpp"
 
 namespace subtile::cuda {
 

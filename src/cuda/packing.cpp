@@ -8,7 +8,7 @@
 #include "base/fail.hpp"
 #include "cuda/row_range.hpp"
 #include "cuda/term_store.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cuda {
 namespace {

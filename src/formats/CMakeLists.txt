@@ -1,16 +1,16 @@
 set(sources
   bit_stream.cpp
-  bitsandbytes.cpp
+  safetensors/bitsandbytes.cpp
   elements.cpp
-  fitting.cpp
-  fp4.cpp
-  fp8.cpp
+  quantize/fitting.cpp
+  safetensors/fp4.cpp
+  safetensors/fp8.cpp
   ggml/encode.cpp
   ggml/types.cpp
   groups.cpp
-  integer_matrix.cpp
-  integers.cpp
-  layout_names.cpp
+  safetensors/integer_matrix.cpp
+  safetensors/integers.cpp
+  safetensors/layout_names.cpp
   lowering.cpp
   registry.cpp
   scale_array.cpp

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/codec.hpp"
-#include "formats/layouts.hpp"
+#include "formats/safetensors/layouts.hpp"
 
 namespace subtile {
 

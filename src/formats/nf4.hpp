@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "formats/fitting.hpp"
+#include "formats/quantize/fitting.hpp"
 
 namespace subtile {
 

@@ -1,6 +1,6 @@
 #include "formats/scale_array.hpp"
 
-#include "formats/fitting.hpp"
+#include "formats/quantize/fitting.hpp"
 #include "formats/random.hpp"
 
 namespace subtile {

@@ -1,27 +1,27 @@
 set(sources
-  folder_writer.cpp
-  gguf_reader.cpp
-  gguf_writer.cpp
+  checkpoints/write/folder_writer.cpp
+  containers/gguf_reader.cpp
+  containers/gguf_writer.cpp
   input_file.cpp
   json.cpp
-  layers/annotated.cpp
-  layers/assemble.cpp
-  layers/bitsandbytes.cpp
-  layers/compressed_tensors.cpp
-  layers/config.cpp
-  layers/gptq.cpp
-  layers/layer.cpp
-  layers/scaled.cpp
+  checkpoints/read/annotated.cpp
+  checkpoints/read/assemble.cpp
+  checkpoints/read/bitsandbytes.cpp
+  checkpoints/read/compressed_tensors.cpp
+  checkpoints/read/config.cpp
+  checkpoints/read/gptq.cpp
+  checkpoints/read/layer.cpp
+  checkpoints/read/scaled.cpp
   load.cpp
   model.cpp
   model_files.cpp
-  npy.cpp
+  containers/npy.cpp
   output_file.cpp
-  plans/bitsandbytes.cpp
-  plans/compressed_tensors.cpp
-  safetensors.cpp
+  checkpoints/write/bitsandbytes.cpp
+  checkpoints/write/compressed_tensors.cpp
+  containers/safetensors.cpp
   save.cpp
-  stored_array.cpp
+  containers/stored_array.cpp
   text.cpp)
 target_sources(subtile_internal PRIVATE ${sources})
 

@@ -2,12 +2,12 @@
 #include <iterator>
 
 #include "base/fail.hpp"
-#include "io/layers/annotated.hpp"
-#include "io/layers/assemble.hpp"
+#include "io/checkpoints/read/annotated.hpp"
+#include "io/checkpoints/read/assemble.hpp"
+#include "io/containers/npy.hpp"
 #include "io/limits.hpp"
 #include "io/model.hpp"
 #include "io/model_files.hpp"
-#include "io/npy.hpp"
 #include "io/text.hpp"
 #include "runtime/out_of_memory.hpp"
 

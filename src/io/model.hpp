@@ -6,9 +6,9 @@
 
 #include <subtile/model.hpp>
 
-#include "io/gguf.hpp"
+#include "io/containers/gguf.hpp"
+#include "io/containers/safetensors.hpp"
 #include "io/json.hpp"
-#include "io/safetensors.hpp"
 
 namespace subtile {
 

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "base/fail.hpp"
-#include "io/layers/layer.hpp"
+#include "io/checkpoints/read/layer.hpp"
 #include "io/limits.hpp"
 #include "io/text.hpp"
 #include "runtime/out_of_memory.hpp"

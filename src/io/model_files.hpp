@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "io/containers/stored_array.hpp"
 #include "io/input_file.hpp"
 #include "io/json.hpp"
-#include "io/stored_array.hpp"
 
 namespace subtile::io {
 

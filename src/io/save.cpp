@@ -3,12 +3,12 @@
 #include <unordered_set>
 
 #include "base/fail.hpp"
-#include "formats/layouts.hpp"
-#include "io/folder_writer.hpp"
+#include "formats/safetensors/layouts.hpp"
+#include "io/checkpoints/read/annotated.hpp"
+#include "io/checkpoints/write/folder_writer.hpp"
+#include "io/containers/npy.hpp"
 #include "io/input_file.hpp"
-#include "io/layers/annotated.hpp"
 #include "io/limits.hpp"
-#include "io/npy.hpp"
 #include "io/text.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/function_ref.hpp"
+#include "io/containers/stored_array.hpp"
 #include "io/model.hpp"
-#include "io/stored_array.hpp"
 
 namespace subtile::io {
 

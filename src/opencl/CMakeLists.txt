@@ -12,7 +12,7 @@ file(CONFIGURE OUTPUT generated/kernel_texts.inc CONTENT "@kernel_texts@" @ONLY)
 # The copy kernels, after the text that they share with the other back ends, become kCopyText.
 set(shared element walk general jobs tiles octets scales dequantize dequantize_levels levels
            quantize fit_groups fit_superblocks)
-list(TRANSFORM shared REPLACE "(.+)" "../runtime/portable/\\1.h")
+list(TRANSFORM shared REPLACE "(.+)" "../copy/portable/\\1.h")
 set(copy_text "")
 foreach(file kernels/portable.cl ${shared} kernels/copy.cl)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})

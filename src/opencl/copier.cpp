@@ -7,9 +7,9 @@
 #include <mutex>
 
 #include "base/arithmetic.hpp"
+#include "copy/gpu_plan.hpp"
 #include "opencl/backend.hpp"
 #include "opencl/session.hpp"
-#include "runtime/gpu_copy_plan.hpp"
 
 namespace subtile::opencl {
 namespace {

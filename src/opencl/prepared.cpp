@@ -6,7 +6,7 @@
 #include "base/arithmetic.hpp"
 #include "opencl/launch.hpp"
 #include "opencl/transposed.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::opencl {
 namespace {

@@ -1,23 +1,23 @@
 target_sources(subtile_internal PRIVATE
-  benchmark.cpp
-  block_plan.cpp
-  call.cpp
-  check.cpp
-  convert.cpp
-  convert_choice.cpp
-  copy.cpp
-  copy_elements.cpp
+  matmul/benchmark.cpp
+  copy/block_plan.cpp
+  matmul/call.cpp
+  matmul/check.cpp
+  convert/convert.cpp
+  convert/convert_choice.cpp
+  copy/copy.cpp
+  copy/copy_elements.cpp
   devices.cpp
   dlpack.cpp
-  matmul.cpp
-  pieces.cpp
-  prepare.cpp
+  matmul/matmul.cpp
+  copy/row_chunks.cpp
+  prepare/prepare.cpp
   print.cpp
-  quantize.cpp
-  relative_error.cpp
-  source.cpp
-  transfer.cpp
+  copy/quantize.cpp
+  convert/relative_error.cpp
+  prepare/source.cpp
+  copy/transfer.cpp
   version.cpp
-  weights.cpp)
+  prepare/weights.cpp)
 set_property(SOURCE version.cpp TARGET_DIRECTORY subtile_internal APPEND PROPERTY
   COMPILE_DEFINITIONS SUBTILE_VERSION="${PROJECT_VERSION}")

@@ -9,7 +9,7 @@
 
 #include <subtile/quantize.hpp>
 
-#include "runtime/element.hpp"
+#include "copy/element.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 

@@ -14,7 +14,7 @@
 #include "cuda/packing.hpp"
 #include "cuda/patch_packing.hpp"
 #include "formats/selection.hpp"
-#include "ops/source.hpp"
+#include "ops/prepare/source.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile::cuda {

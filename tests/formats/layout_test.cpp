@@ -7,8 +7,8 @@
 #include <subtile/weights.hpp>
 
 #include "base/arithmetic.hpp"
-#include "formats/layouts.hpp"
 #include "formats/random.hpp"
+#include "formats/safetensors/layouts.hpp"
 #include "formats/support.hpp"
 
 namespace subtile::test {

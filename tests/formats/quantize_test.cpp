@@ -5,7 +5,7 @@
 #include <subtile/threads.hpp>
 
 #include "base/arithmetic.hpp"
-#include "formats/layouts.hpp"
+#include "formats/safetensors/layouts.hpp"
 #include "formats/support.hpp"
 
 namespace subtile::test {

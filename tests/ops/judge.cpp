@@ -14,7 +14,7 @@
 #include <subtile/error.hpp>
 
 #include "ops/inputs.hpp"
-#include "ops/weights.hpp"
+#include "ops/prepare/weights.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/tensor.hpp"
 

@@ -6,7 +6,7 @@
 #include <subtile/subtile.hpp>
 
 #include "cpu/copy/transpose.hpp"
-#include "ops/copy.hpp"
+#include "ops/copy/copy.hpp"
 #include "ops/device_test.hpp"
 #include "refusal.hpp"
 #include "runtime/copy_trial.hpp"

@@ -1,4 +1,4 @@
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 #include <sched.h>
 #include <sys/stat.h>
@@ -18,7 +18,7 @@
 
 #include <subtile/error.hpp>
 
-#include "runtime/cores.hpp"
+#include "runtime/threads/cores.hpp"
 
 namespace subtile {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/arithmetic.hpp"
 #include "cpu/copy/row_mover.hpp"
 #include "cpu/copy/transpose.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/portable.hpp"
+#include "copy/portable.hpp"
 
 namespace subtile::cpu {
 

@@ -20,7 +20,7 @@
 #include "cpu/copy/strip.hpp"
 #include "cpu/memory.hpp"
 #include "formats/bit_stream.hpp"
-#include "runtime/thread_pool.hpp"
+#include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/copy_plan.hpp"
+#include "copy/plan.hpp"
 
 namespace subtile::cpu {
 

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <limits>
 
-#include "formats/fitting.hpp"
 #include "formats/ggml/k_blocks.hpp"
 #include "formats/ggml/linear_blocks.hpp"
 #include "formats/ggml/table_blocks.hpp"
+#include "formats/quantize/fitting.hpp"
 
 namespace subtile::ggml {
 namespace {

@@ -1,4 +1,4 @@
-// What the text in runtime/portable/ needs from OpenCL C.
+// What the text in copy/portable/ needs from OpenCL C.
 
 #pragma OPENCL FP_CONTRACT OFF
 

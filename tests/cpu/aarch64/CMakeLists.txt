@@ -9,8 +9,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werr
 # fmt as headers needs no library for the target. They go last, after the target's own.
 find_path(FMT_FOLDER fmt/format.h PATHS /usr/include REQUIRED)
 file(GLOB sources ${root}/src/cpu/*.cpp)
-foreach(name runtime/backend runtime/cores runtime/out_of_memory runtime/thread_pool
-             runtime/thread_team formats/lowering)
+foreach(name runtime/backend runtime/out_of_memory runtime/threads/cores
+             runtime/threads/thread_pool runtime/threads/worker_pool formats/lowering)
   list(APPEND sources ${root}/src/${name}.cpp)
 endforeach()
 

@@ -5,12 +5,12 @@
 
 #include <subtile/error.hpp>
 
-#include "io/gguf.hpp"
+#include "io/checkpoints/read/assemble.hpp"
+#include "io/containers/gguf.hpp"
+#include "io/containers/npy.hpp"
 #include "io/input_file.hpp"
-#include "io/layers/assemble.hpp"
 #include "io/limits.hpp"
 #include "io/model_files.hpp"
-#include "io/npy.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile::io {

@@ -1,0 +1,55 @@
+#include "io/checkpoints/read/annotated.hpp"
+
+#include "base/fail.hpp"
+#include "io/text.hpp"
+#include "runtime/tensor.hpp"
+
+namespace subtile::io {
+namespace {
+
+constexpr std::string_view kVersionKey = "subtile.version";
+constexpr std::string_view kVersion = "1";
+
+std::string part_suffix(std::size_t part) { return part == 0 ? "" : fmt::format(".part{}", part); }
+
+}  // namespace
+
+void check_annotation_version(const TextMetadata& metadata) {
+  for (const auto& [key, value] : metadata) {
+    if (key == kVersionKey && value != kVersion) {
+      fail("its {} is {}, and this subtile reads only {}", kVersionKey, quote(value), kVersion);
+    }
+  }
+}
+
+Tensor read_annotated(Layer& layer, std::string_view annotation) {
+  std::vector<Region> parts = {layer.take(part_suffix(0)).data};
+  const Json description = Json::parse(annotation);
+  const Format format(description["format"].string());
+  const Extents shape = description["shape"].counts("its shape");
+  const std::size_t count = part_bytes(shape, format).size();
+  while (parts.size() < count) parts.push_back(layer.take(part_suffix(parts.size())).data);
+  return stored_tensor(shape, format, std::move(parts));
+}
+
+std::vector<PlannedArray> plan_arrays(const PlannedTensor& tensor, TextMetadata& metadata) {
+  const auto& [name, shape, format] = tensor;
+  // safetensors has 4- and 6-bit floats, but only where they end with a byte.
+  const int bits = format.codec().traits().element_bits;
+  if (is_safetensors_type(format.name()) && element_count(shape) * bits % 8 == 0) {
+    return {{name, format.name(), shape}};
+  }
+  if (metadata.empty() || !metadata.back().first.starts_with(kAnnotationPrefix)) {
+    metadata.emplace_back(kVersionKey, kVersion);
+  }
+  metadata.emplace_back(
+      std::string(kTensorAnnotationPrefix) + name,
+      JsonObject().add_string("format", format.name()).add("shape", describe(shape)).text());
+  std::vector<PlannedArray> arrays;
+  for (const std::int64_t bytes : part_bytes(shape, format)) {
+    arrays.push_back({name + part_suffix(arrays.size()), "u8", {bytes}});
+  }
+  return arrays;
+}
+
+}  // namespace subtile::io

@@ -1,0 +1,182 @@
+#include "io/checkpoints/write/folder_writer.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <list>
+
+#include "base/fail.hpp"
+#include "io/checkpoints/read/config.hpp"
+#include "io/model_files.hpp"
+#include "io/text.hpp"
+#include "runtime/tensor.hpp"
+
+namespace subtile::io {
+namespace {
+
+constexpr std::int64_t kShardBytes = 5'000'000'000;
+// With five arrays to a tensor, a shard's header stays well inside the limits.
+constexpr std::size_t kShardTensors = 20'000;
+
+// Files that get their names, and their folder, only when all of them are complete.
+class OutputFolder {
+ public:
+  explicit OutputFolder(const std::string& path)
+      : path_(path.substr(0, path.find_last_not_of('/') + 1)) {
+    if (is_regular_file(path_) || !Folder(path).names().empty()) {
+      fail("it exists and is not an empty folder; remove it, or choose another name");
+    }
+  }
+
+  OutputFile& add(std::string name) {
+    names_.push_back(std::move(name));
+    return files_.emplace_back(folder_of(path_));
+  }
+
+  void commit() {
+    const std::string temporary = temporary_path_in(folder_of(path_)) + "/";
+    // Made first, since cleaning up must also work once memory has run out.
+    std::vector<std::string> paths;
+    paths.reserve(names_.size());
+    for (const std::string& name : names_) paths.push_back(temporary + name);
+    if (mkdir(temporary.c_str(), 0777) != 0) fail("cannot create it: {}", system_reason());
+    try {
+      for (auto path = paths.begin(); OutputFile& file : files_) file.commit(*path++);
+      if (std::rename(temporary.c_str(), path_.c_str()) != 0)
+        fail("cannot create it: {}", system_reason());
+    } catch (...) {
+      for (const std::string& path : paths) unlink(path.c_str());
+      rmdir(temporary.c_str());
+      throw;
+    }
+  }
+
+ private:
+  std::string path_;
+  std::vector<std::string> names_;
+  std::list<OutputFile> files_;
+};
+
+// The origin's configuration with our quantisation in place of its own, at any depth.
+std::string config_members(Json config, std::string_view separator) {
+  std::string text;
+  config.for_each_member([&](const std::string& key, Json value) {
+    const std::string name = lower_case(key);
+    if (name == "quantization_config" || name == "compression_config") return;
+    const bool is_nested = name == "text_config" && value.is_object();
+    text += fmt::format(
+        "{}{}: {}", text.empty() ? "" : separator, json_string(key),
+        is_nested ? fmt::format("{{{}}}", config_members(value, ", ")) : std::string(value.text()));
+  });
+  return text;
+}
+
+std::string config_text(const Output& output, const FolderPlan& plan) {
+  constexpr std::string_view kSeparator = ",\n  ";
+  std::string members = config_members(output.origin.config, kSeparator);
+  // Rotations that the model applies while it runs belong to its weights in any format.
+  const Json transforms = quantization_section(output.origin.config)["transform_config"];
+  const bool has_transforms = transforms["config_groups"].is_object();
+  std::optional<JsonObject> quantization = plan.config(output.tensors);
+  if (has_transforms) {
+    if (!quantization || &plan != &kCompressedTensorsPlan) {
+      fail("the model has a transform_config, which only compressed-tensors' layers can keep");
+    }
+    quantization->add("transform_config", transforms.text());
+  }
+  if (quantization) {
+    members += fmt::format("{}\"quantization_config\": {}", members.empty() ? "" : kSeparator,
+                           quantization->text());
+  }
+  return "{\n  " + members + "\n}\n";
+}
+
+// The tokenizer, the chat template, the model's own code and its licence.
+bool travels_with_model(const std::string& file_name) {
+  constexpr std::array<std::string_view, 6> kSuffixes = {".json",  ".txt",      ".model",
+                                                         ".jinja", ".tiktoken", ".py"};
+  const std::string name = lower_case(file_name);
+  if (name.ends_with(".index.json") || std::ranges::count(kConfigNames, name) > 0) return false;
+  return name.starts_with("license") || name.starts_with("notice") ||
+         std::ranges::any_of(kSuffixes,
+                             [&](std::string_view suffix) { return name.ends_with(suffix); });
+}
+
+void copy_companions(OutputFolder& folder, const ModelState& origin) {
+  if (origin.config.is_null()) return;
+  const Folder source(folder_of(origin.files.front()));
+  for (const std::string& name : source.names()) {
+    const std::string path = source.path() + name;
+    struct stat status{};
+    if (!travels_with_model(name) || stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode))
+      continue;
+    OutputFile& copy = folder.add(name);
+    if (status.st_size > 0) in_file(path, [&] { copy.write(0, text_of(map_file(path))); });
+  }
+}
+
+struct Shard {
+  std::size_t first_tensor = 0;
+  std::vector<std::vector<PlannedArray>> arrays;
+  std::int64_t bytes = 0;
+};
+
+std::vector<Shard> plan_shards(const std::vector<PlannedTensor>& tensors, const FolderPlan& plan) {
+  std::vector<Shard> shards(1);
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (shards.back().bytes >= kShardBytes || shards.back().arrays.size() == kShardTensors) {
+      shards.push_back({.first_tensor = index});
+    }
+    for (const PlannedArray& array :
+         shards.back().arrays.emplace_back(plan.arrays(tensors[index]))) {
+      shards.back().bytes += part_bytes(array.shape, array.type).front();
+    }
+  }
+  return shards;
+}
+
+void write_shard(OutputFile& file, const Shard& shard, const Output& output,
+                 const FolderPlan& plan) {
+  const auto parts_of = [&](std::size_t index) {
+    std::vector<Region> parts = output.source(shard.first_tensor + index).state().parts;
+    if (parts.size() < shard.arrays[index].size()) {
+      parts.push_back(region_of(plan.description(output.tensors[shard.first_tensor + index])));
+    }
+    return parts;
+  };
+  write_safetensors(file, shard.arrays, parts_of, {{"format", "pt"}});
+}
+
+}  // namespace
+
+void write_folder(const std::string& path, const Output& output, const FolderPlan& plan) {
+  OutputFolder folder(path);
+  folder.add("config.json").write(0, config_text(output, plan));
+  copy_companions(folder, output.origin);
+
+  const std::vector<Shard> shards = plan_shards(output.tensors, plan);
+  JsonObject weight_map;
+  std::int64_t bytes = 0;
+  for (std::size_t number = 1; const Shard& shard : shards) {
+    const std::string name = shards.size() == 1 ? "model.safetensors"
+                                                : fmt::format("model-{:05}-of-{:05}.safetensors",
+                                                              number++, shards.size());
+    write_shard(folder.add(name), shard, output, plan);
+    bytes += shard.bytes;
+    for (const auto& arrays : shard.arrays) {
+      for (const PlannedArray& array : arrays) weight_map.add_string(array.name, name);
+    }
+  }
+  if (shards.size() > 1) {
+    folder.add(std::string(kIndexName))
+        .write(0, JsonObject()
+                      .add("metadata", JsonObject().add("total_size", std::to_string(bytes)).text())
+                      .add("weight_map", weight_map.text())
+                      .text());
+  }
+  folder.commit();
+}
+
+}  // namespace subtile::io

@@ -1,0 +1,133 @@
+#include "ops/prepare/weights.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "ops/prepare/source.hpp"
+#include "runtime/out_of_memory.hpp"
+#include "runtime/tensor.hpp"
+
+namespace subtile {
+namespace {
+
+bool is_laid_out_alike(const LoweredMatrix& a, const LoweredMatrix& b) {
+  return a.encoding == b.encoding && a.columns == b.columns &&
+         a.column_sources.size() == b.column_sources.size();
+}
+
+/// Has the device pack the tensor straight into the weights' memory, if it can.
+bool try_repack(const WeightsState& state, const Tensor& tensor) {
+  if (find_packer(state.device) == nullptr) return false;
+  if (tensor.shape() != state.shape || state.segments.size() != 1) return false;
+  const Segment& target = state.segments.front();
+  const std::optional<DeviceSource> staged = Source(tensor, state, whole_box(state.shape)).stage();
+  if (!staged || !is_laid_out_alike(target.matrix, staged->form.matrix)) return false;
+  staged->packer->repack(*target.prepared, staged->form, staged->rows);
+  target.matrix.column_sources = staged->form.matrix.column_sources;
+  return true;
+}
+
+}  // namespace
+
+void check_is_matrix(const Tensor& tensor) {
+  if (tensor.shape().size() != 2) {
+    fail("weights must be a matrix [N, K], but this tensor is {}", describe(tensor.shape()));
+  }
+}
+
+Extents product_shape(const Extents& x, const Extents& weights) {
+  check_depth(x, weights, weights[1]);
+  Extents shape = x;
+  shape.back() = weights[0];
+  return shape;
+}
+
+void check_depth(const Extents& x, const Extents& weights, std::int64_t depth) {
+  if (x.empty() || x.back() != depth) {
+    fail("x is {} but the weights are {}: x's last extent must be {}", describe(x),
+         describe(weights), depth);
+  }
+}
+
+Real real_type(const Format& format, std::string_view role) {
+  const std::optional<Real> type = format.codec().traits().real;
+  if (!type) fail("{} must be f16, bf16 or f32, not {}", role, format.name());
+  return *type;
+}
+
+const Extents& Weights::shape() const { return state_->shape; }
+const Format& Weights::format() const { return state_->format; }
+Device Weights::device() const { return state_->device; }
+
+std::int64_t Weights::bytes() const {
+  std::int64_t total = 0;
+  for (const Segment& segment : state_->segments) total += segment.prepared->bytes();
+  return total;
+}
+
+Weights Weights::clone() const try {
+  WeightsState state{shape(), format(), device()};
+  for (const Segment& segment : state_->segments) {
+    state.segments.push_back({segment.rows, segment.matrix, segment.prepared->clone()});
+  }
+  return Weights(std::make_shared<const WeightsState>(std::move(state)));
+} catch (...) {
+  rethrow_as_error();
+}
+
+void Weights::reload(const Weights& other, Stream stream) const try {
+  const auto is_alike = [](const Segment& a, const Segment& b) {
+    return a.rows == b.rows && is_laid_out_alike(a.matrix, b.matrix);
+  };
+  if (other.shape() != shape() || other.device() != device() ||
+      !std::ranges::equal(state_->segments, other.state_->segments, is_alike)) {
+    fail(
+        "{} weights of {} on {} cannot be reloaded from {} ones of {} on {}, which are laid out "
+        "differently",
+        format().name(), describe(shape()), device().name(), other.format().name(),
+        describe(other.shape()), other.device().name());
+  }
+  if (other.state_ == state_) return;
+  backend_of(device()).synchronize(stream);
+  for (std::size_t index = 0; index < state_->segments.size(); ++index) {
+    const Segment& source = other.state_->segments[index];
+    const Segment& target = state_->segments[index];
+    target.prepared->overwrite(*source.prepared);
+    target.matrix.column_sources = source.matrix.column_sources;
+  }
+} catch (...) {
+  rethrow_as_error();
+}
+
+void Weights::reload(const Tensor& tensor, Stream stream) const try {
+  backend_of(device()).synchronize(stream);  // Its work may also be what writes the tensor.
+  if (!try_repack(*state_, tensor)) reload(prepare(tensor, device()), stream);
+} catch (...) {
+  rethrow_as_error();
+}
+
+Tensor dequantize(const Weights& weights, const Format& format, Stream stream) try {
+  const Real type = real_type(format, "the result of dequantize");
+  const WeightsState& state = weights.state();
+  Tensor result = empty(state.shape, format, state.device);
+  const int dimension = state.is_stack() ? 1 : 0;
+  std::int64_t first = 0;
+  for (const Segment& segment : state.segments) {
+    const Tensor part = result.slice(dimension, first, first + segment.rows);
+    first += segment.rows;
+    if (part.is_dense() && state.padded(segment.rows) == segment.rows) {
+      segment.prepared->dequantize(part.state().parts.front(), type, stream);
+      continue;
+    }
+    const Extents shape{state.experts(), state.padded(segment.rows), state.columns()};
+    const Region room = backend_of(state.device).scratch(size_of(shape) * bytes_of(type), stream);
+    segment.prepared->dequantize(room, type, stream);
+    copy(part, make_tensor({shape, format, state.device, {room}}).slice(1, 0, segment.rows),
+         stream);
+  }
+  return result;
+} catch (...) {
+  rethrow_as_error();
+}
+
+}  // namespace subtile
