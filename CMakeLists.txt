@@ -9,6 +9,8 @@ option(SUBTILE_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_
 option(SUBTILE_INSTALL "Build the library and the command by default, and install them"
        ${PROJECT_IS_TOP_LEVEL})
 option(SUBTILE_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+set(SUBTILE_LLAMA_SOURCE "" CACHE PATH "A llama.cpp source tree, to build the plug-in for it")
+set(SUBTILE_LLAMA_BUILD "" CACHE PATH "A build of that tree, to test the plug-in in")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
@@ -38,6 +40,9 @@ if(fmt_FOUND)
 endif()
 if(SUBTILE_PYTHON)
   add_subdirectory(python)
+endif()
+if(SUBTILE_LLAMA_SOURCE)
+  add_subdirectory(integrations/ggml)
 endif()
 if(SUBTILE_INSTALL AND NOT SKBUILD)  # A wheel has a layout of its own.
   include(Install)

@@ -1,0 +1,38 @@
+# How scripts/llama builds llama.cpp. That project's own configuration includes this file, through
+# CMAKE_PROJECT_llama.cpp_INCLUDE.
+#
+# ggml, where the time goes, keeps its release flags. Most of the rest runs once, at start-up, and
+# takes several times as long to compile with them, so it is optimised only as far as it is used.
+
+set(LLAMA_ALL_WARNINGS OFF CACHE BOOL "")
+set(LLAMA_USE_PREBUILT_UI OFF CACHE BOOL "")  # It would be an unchecked download.
+set(GGML_CCACHE OFF CACHE BOOL "")
+
+# subtile_optimise(TARGET LEVEL [PATTERN...]): the whole target, or those of its files that match.
+function(subtile_optimise target level)
+  if(NOT TARGET ${target})
+    return()
+  elseif(NOT ARGN)
+    target_compile_options(${target} PRIVATE ${level})
+    return()
+  endif()
+  get_target_property(folder ${target} SOURCE_DIR)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  file(GLOB files ${ARGN})
+  set_source_files_properties(${files} TARGET_DIRECTORY ${target} PROPERTIES COMPILE_OPTIONS ${level})
+endfunction()
+
+function(subtile_choose_optimisation)
+  foreach(target llama llama-common cpp-httplib mtmd server-context llama-server-impl llama-cli-impl
+                 llama-bench-impl llama-completion-impl llama-quantize-impl test-backend-ops)
+    subtile_optimise(${target} -O0)
+  endforeach()
+  set_target_properties(llama PROPERTIES UNITY_BUILD_BATCH_SIZE 64)
+  # These run for each token or batch.
+  subtile_optimise(llama -O1 llama-batch.cpp llama-context.cpp llama-grammar.cpp llama-graph.cpp
+                   llama-vocab.cpp unicode.cpp)
+  subtile_optimise(llama -O2 llama-kv-cache.cpp llama-sampler.cpp)
+  subtile_optimise(llama-common -O2 sampling.cpp)
+  subtile_optimise(mtmd -O2 mtmd-audio.cpp mtmd-image.cpp)
+endfunction()
+cmake_language(DEFER CALL subtile_choose_optimisation)

@@ -1,0 +1,34 @@
+#include "ggml/types.hpp"
+
+#include <array>
+
+#include <subtile/error.hpp>
+
+namespace subtile::ggml {
+namespace {
+
+/// Our formats carry ggml's names, so a type that either side adds needs no line here.
+std::optional<Format> look_up(ggml_type type) try {
+  const char* name = ggml_type_name(type);
+  if (name == nullptr) return {};
+  const Format format(name);
+  if (format.block_size() != ggml_blck_size(type)) return {};
+  return format;
+} catch (const Error&) {
+  return {};
+}
+
+}  // namespace
+
+const std::optional<Format>& format_of(ggml_type type) {
+  static const auto table = [] {
+    std::array<std::optional<Format>, GGML_TYPE_COUNT> formats;
+    for (int each = 0; each < GGML_TYPE_COUNT; ++each) {
+      formats[each] = look_up(static_cast<ggml_type>(each));
+    }
+    return formats;
+  }();
+  return table.at(type);
+}
+
+}  // namespace subtile::ggml

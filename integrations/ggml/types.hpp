@@ -1,0 +1,14 @@
+#pragma once
+
+#include <ggml.h>
+
+#include <optional>
+
+#include <subtile/format.hpp>
+
+namespace subtile::ggml {
+
+/// The format with the same bytes and meaning as a type of ggml's, if the library reads one.
+const std::optional<Format>& format_of(ggml_type type);
+
+}  // namespace subtile::ggml
