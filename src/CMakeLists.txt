@@ -26,6 +26,6 @@ target_link_libraries(subtile PUBLIC subtile::core PRIVATE $<BUILD_INTERFACE:$<L
 target_compile_features(subtile PUBLIC cxx_std_20)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(subtile PRIVATE LINKER:--version-script=${exports})
-# SOVERSION goes up only when programs must be compiled again; see docs/compatibility.md.
+# SOVERSION goes up in each release that changes the layout of a C++ type; see docs/compatibility.md.
 set_target_properties(subtile PROPERTIES
-  LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} VERSION ${PROJECT_VERSION} SOVERSION 0)
+  LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} VERSION ${PROJECT_VERSION} SOVERSION 1)

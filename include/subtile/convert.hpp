@@ -7,7 +7,6 @@
 #include <vector>
 
 #include <subtile/detail/export.hpp>
-#include <subtile/detail/spare.hpp>
 #include <subtile/format.hpp>
 #include <subtile/model.hpp>
 
@@ -42,8 +41,6 @@ struct ConvertOptions {
   std::vector<int> permute = {};
   /// Called as each tensor is written, with the number done and the number in all.
   std::function<void(const ConvertedTensor&, std::int64_t, std::int64_t)> progress = {};
-
-  detail::Spare<16> spare_ = {};
 };
 
 /// Writes a model, a tensor at a time, to a `.gguf`, `.safetensors` or `.npy` file, or, for a path

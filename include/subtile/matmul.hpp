@@ -6,7 +6,6 @@
 #include <vector>
 
 #include <subtile/detail/export.hpp>
-#include <subtile/detail/spare.hpp>
 #include <subtile/tensor.hpp>
 #include <subtile/weights.hpp>
 
@@ -30,7 +29,8 @@ enum class Gate {
 };
 
 /// All that a product takes beside x, the weights and y. Set its fields by name: later versions add
-/// more. They apply in the order product, bias, gate, accumulate, and y is rounded once.
+/// more. They apply in the order product, bias, gate, routing weights, residual, and y is rounded
+/// once.
 struct MatmulOptions {
   /// Where the work is queued.
   Stream stream = {};
@@ -43,7 +43,7 @@ struct MatmulOptions {
   std::optional<Tensor> bias = {};
   /// Makes y half as wide. It comes after the bias.
   Gate gate = Gate::kNone;
-  /// Adds the result to y.
+  /// Adds the result to y: the same as y for the `residual`.
   bool accumulate = false;
   /// `y[..., K] = x[..., N] · W`, as a gradient needs it. Not with a gate or experts.
   bool transposed = false;
@@ -57,8 +57,12 @@ struct MatmulOptions {
   /// One of `Explanation::plans`, to run in place of the planner's choice. For tests and tuning:
   /// the names may change between releases.
   std::string plan = {};
-
-  detail::Spare<16> spare_ = {};
+  /// With experts: f32, of the shape of their indices `[..., T]`. y is then `[..., N]`, the sum
+  /// over T of each result times its weight. x is `[..., K]`, or `[..., T, K]` with a row for each
+  /// index.
+  std::optional<Tensor> routing_weights = {};
+  /// Added last: dense, of y's shape, in x's format or f32. It is y itself, or lies apart from y.
+  std::optional<Tensor> residual = {};
 };
 
 /// `y[..., N] = x[..., K] · Wᵀ`, queued on the stream. x is any view of f16, bf16 or f32; y is
@@ -80,7 +84,8 @@ SUBTILE_API std::int64_t workspace_bytes(const Tensor& x, const Weights& weights
 struct Explanation {
   /// The plan that would run, in words that may change between releases.
   std::string kernel;
-  /// Every legal plan, the planner's choice first. Empty for weights joined from several formats.
+  /// Every legal plan, the planner's choice first. Empty for joined or grouped weights whose parts
+  /// take a product each.
   std::vector<std::string> plans;
   /// What `workspace_bytes` gives.
   std::int64_t workspace_bytes = 0;

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include <subtile/detail/export.hpp>
-#include <subtile/detail/spare.hpp>
 #include <subtile/tensor.hpp>
 
 namespace subtile {
@@ -78,8 +77,6 @@ struct LoadOptions {
   /// 1 if a GPTQ model stores each zero point less one, 2 if it stores it as it is, and 0 to
   /// follow the model's configuration.
   int gptq_version = 0;
-
-  detail::Spare<16> spare_ = {};
 };
 
 /// Opens a GGUF, safetensors or npy file, or a model folder, and reads only headers. A split model

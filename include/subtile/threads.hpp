@@ -33,4 +33,18 @@ class SUBTILE_API Executor {
 /// must outlive every call that starts while it is set.
 SUBTILE_API void set_executor(Executor* executor);
 
+/// While it lives, the host work of the thread that made it goes to `executor`, whatever
+/// `set_executor` says. That suits a program with several pools, or one that lends its threads for
+/// a single call.
+class SUBTILE_API ScopedExecutor {
+ public:
+  explicit ScopedExecutor(Executor& executor);
+  ~ScopedExecutor();
+  ScopedExecutor(const ScopedExecutor&) = delete;
+  ScopedExecutor& operator=(const ScopedExecutor&) = delete;
+
+ private:
+  Executor* outer_;
+};
+
 }  // namespace subtile

@@ -20,7 +20,7 @@ class SUBTILE_API Weights {
  public:
   /// `[N, K]`, or `[E, N, K]` for a stack of experts.
   const Extents& shape() const;
-  /// The format that it was prepared from, or that of the first of joined weights.
+  /// The format that it was prepared from, or that of the first of joined or grouped weights.
   const Format& format() const;
   /// The device that it was prepared for, where x and y must be too.
   Device device() const;
@@ -52,6 +52,11 @@ SUBTILE_API Weights prepare(const Tensor& tensor, Device device);
 /// The same, for the device that the tensor is on.
 SUBTILE_API Weights prepare(const Tensor& tensor);
 
+/// The same into the caller's memory, for the device that it is on. `storage` is dense, of any
+/// format, starts on a multiple of 256 bytes and has at least `prepared_bytes`. The weights keep it
+/// as a view would, and nothing else may write to that much of it while they are in use.
+SUBTILE_API Weights prepare(const Tensor& tensor, const Tensor& storage);
+
 /// The indices from `start` up to `stop` of one dimension, as `Weights::slice` takes them.
 struct Shard {
   int dimension = 0;
@@ -67,11 +72,26 @@ SUBTILE_API Weights prepare(const Tensor& tensor, Device device, const Shard& sh
 /// Neighbours of one format are multiplied in one launch.
 SUBTILE_API Weights join(const std::vector<Weights>& parts);
 
+/// The same, but sharing the parts' storage: nothing is copied, and a part's `reload` shows in the
+/// group. So `group({q, k, v})` takes one call, and `group({gate, up})` takes a `Gate`.
+SUBTILE_API Weights group(const std::vector<Weights>& parts);
+
 /// What `prepare(tensor, device).bytes()` would be, without preparing anything.
 SUBTILE_API std::int64_t prepared_bytes(const Tensor& tensor, Device device);
+
+/// The same for every tensor of that shape and format. Only with act-order do the values
+/// count: this is the size for shuffled columns in whole groups, which is what GPTQ writes.
+SUBTILE_API std::int64_t prepared_bytes(const Extents& shape, const Format& format, Device device);
 
 /// The values of prepared weights as a dense f16, bf16 or f32 tensor on their device.
 SUBTILE_API Tensor dequantize(const Weights& weights, const Format& format = "f32",
                               Stream stream = {});
+
+/// `rows[..., K] = W[indices[...]]`, as an embedding table is read, queued on the stream. The
+/// indices are i32 or i64, and one that is out of range gives zeros. `rows` is f16, bf16 or f32.
+/// Both are dense and on the device of the weights, which are `[N, K]`. It neither allocates nor
+/// waits.
+SUBTILE_API void gather_rows(const Weights& weights, const Tensor& indices, const Tensor& rows,
+                             Stream stream = {});
 
 }  // namespace subtile

@@ -21,9 +21,7 @@ class CpuWeights final : public Prepared {
  public:
   explicit CpuWeights(PackedWeights weights) : weights_(std::move(weights)) {}
 
-  std::int64_t bytes() const override {
-    return weights_.memory.bytes + sources_bytes(weights_.matrix);
-  }
+  std::int64_t bytes() const override { return weights_.memory.bytes; }
 
   std::unique_ptr<Prepared> clone() const override {
     PackedWeights copy = weights_;
@@ -78,9 +76,7 @@ class CpuWeights final : public Prepared {
     unpack_weights(weights_, type, target.address());
   }
 
-  static std::int64_t sources_bytes(const LoweredMatrix& matrix) {
-    return std::ssize(matrix.column_sources) * sizeof(std::int32_t);
-  }
+  void gather_rows(const Gathering& gathering) const override { unpack_rows(weights_, gathering); }
 
  private:
   const Kernel& kernel_for(const Problem& problem) const {
@@ -124,15 +120,15 @@ class CpuBackend final : public Backend {
   }
   void synchronize(Stream) override {}
 
-  void gate(const Gating& gating) override { apply_gate(gating); }
+  void finish(const Finishing& finishing) override { finish_apart(finishing); }
 
   std::int64_t prepared_bytes(const LoweredMatrix& matrix) const override {
-    return Layout(matrix).bytes() + CpuWeights::sources_bytes(matrix);
+    return Layout(matrix).bytes();
   }
 
-  std::unique_ptr<Prepared> prepare(const Lowering& lowering) override {
+  std::unique_ptr<Prepared> prepare(const Lowering& lowering, Region storage) override {
     start_threads();
-    return std::make_unique<CpuWeights>(pack_weights(lowering));
+    return std::make_unique<CpuWeights>(pack_weights(lowering, std::move(storage)));
   }
 
   std::vector<double> time(FunctionRef<void(Stream)> enqueue, int repeats) override {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <numeric>
 #include <span>
 
 #include "base/arithmetic.hpp"
 #include "cpu/layout.hpp"
+#include "cpu/rows.hpp"
 #include "runtime/backend.hpp"
 
 namespace subtile::cpu {
@@ -24,9 +24,7 @@ class ExpertRows {
   ExpertRows(const Operands& operands, std::int64_t experts, std::int64_t m, std::byte* memory)
       : starts_(reinterpret_cast<std::int64_t*>(memory)), rows_(starts_ + experts + 2) {
     const auto expert_of = [&](std::int64_t row) {
-      const std::byte* index = operands.experts->address() + row * operands.expert_bytes;
-      const std::int64_t expert =
-          operands.expert_bytes == 4 ? read<std::int32_t>(index) : read<std::int64_t>(index);
+      const std::int64_t expert = read_index(*operands.experts, operands.expert_bytes, row);
       return expert >= 0 && expert < experts ? expert : experts;
     };
     // A counting sort. Each entry is first its expert's end, and filling moves it to the start.
@@ -42,13 +40,6 @@ class ExpertRows {
   }
 
  private:
-  template <class Index>
-  static Index read(const std::byte* source) {
-    Index index;
-    std::memcpy(&index, source, sizeof index);
-    return index;
-  }
-
   std::int64_t* starts_;
   std::int64_t* rows_;
 };

@@ -14,9 +14,9 @@
 
 #include "base/arithmetic.hpp"
 #include "cpu/four_words.hpp"
-#include "cpu/memory.hpp"
 #include "cpu/recipe.hpp"
 #include "cpu/rows.hpp"
+#include "cpu/tasks.hpp"
 #include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
@@ -191,12 +191,41 @@ bool has_subnormals(const LoweredMatrix& matrix, const LoweredRow& row) {
   return false;
 }
 
+/// Decodes a panel's chunks, and writes them to dense rows of one type.
+class PanelReader {
+ public:
+  PanelReader(const PackedWeights& weights, Real type)
+      : weights_(weights), recipe_(make_recipe(weights.layout, kernel_)), type_(type) {}
+
+  std::int64_t row_bytes() const { return weights_.matrix.source_columns * bytes_of(type_); }
+
+  /// One chunk of `count` rows from `first` on, all of one panel. `target` is the first's place.
+  void read(std::int64_t first, int count, std::int64_t chunk, std::byte* target) const {
+    alignas(kCacheLine) std::byte scratch[kKernelScratchBytes];
+    alignas(kCacheLine) float decoded[kChunkColumns][kPanelRows];
+    kernel_.decode(recipe_, weights_.chunk(first / kPanelRows, chunk), scratch, decoded[0]);
+    const Columns columns = columns_of_chunk(weights_.matrix, chunk);
+    for (int row = 0; row < count; ++row) {
+      std::array<float, kChunkColumns> values;
+      for (int column = 0; column < columns.count; ++column) {
+        values[column] = decoded[column][first % kPanelRows + row];
+      }
+      write_columns(kernel_, type_, values.data(), columns, target + row * row_bytes());
+    }
+  }
+
+ private:
+  const PackedWeights& weights_;
+  const Kernel& kernel_ = best_real_kernel();
+  Recipe recipe_;
+  Real type_;
+};
+
 }  // namespace
 
-PackedWeights pack_weights(const Lowering& lowering) {
+PackedWeights pack_weights(const Lowering& lowering, Region memory) {
   const LoweredMatrix& matrix = lowering.matrix();
   const Layout layout(matrix);
-  Region memory = allocate_memory(layout.bytes());
 
   const int workers = threads();
   std::vector<std::vector<LoweredRow>> panels(workers);
@@ -220,30 +249,30 @@ PackedWeights pack_weights(const Lowering& lowering) {
 }
 
 void unpack_weights(const PackedWeights& weights, Real type, std::byte* target) {
-  struct alignas(kCacheLine) Scratch {
-    std::byte kernel[kKernelScratchBytes];
-    float chunk[kChunkColumns][kPanelRows];
-  };
-  const LoweredMatrix& matrix = weights.matrix;
-  const Kernel& kernel = best_real_kernel();
-  const Recipe recipe = make_recipe(weights.layout, kernel);
-  const int size = bytes_of(type);
-  const int workers = static_cast<int>(std::min<std::int64_t>(threads(), weights.layout.panels));
-  std::vector<Scratch> scratches(workers);
-
-  parallel_for(weights.layout.panels, workers, [&](std::int64_t panel, int worker) {
-    Scratch& scratch = scratches[worker];
-    const auto rows = std::min<std::int64_t>(kPanelRows, matrix.rows - panel * kPanelRows);
+  const PanelReader reader(weights, type);
+  parallel_for(weights.layout.panels, threads(), [&](std::int64_t panel, int) {
+    const std::int64_t first = panel * kPanelRows;
+    const int rows = std::min<std::int64_t>(kPanelRows, weights.matrix.rows - first);
     for (std::int64_t chunk = 0; chunk < weights.layout.chunks; ++chunk) {
-      kernel.decode(recipe, weights.chunk(panel, chunk), scratch.kernel, scratch.chunk[0]);
-      const Columns columns = columns_of_chunk(matrix, chunk);
-      for (int row = 0; row < rows; ++row) {
-        std::byte* target_row = target + (panel * kPanelRows + row) * matrix.source_columns * size;
-        std::array<float, kChunkColumns> values;
-        for (int column = 0; column < columns.count; ++column)
-          values[column] = scratch.chunk[column][row];
-        write_columns(kernel, type, values.data(), columns, target_row);
-      }
+      reader.read(first, rows, chunk, target + first * reader.row_bytes());
+    }
+  });
+}
+
+void unpack_rows(const PackedWeights& weights, const Gathering& gathering) {
+  // Handing work to a thread costs about as much as decoding one chunk.
+  constexpr int kLeastChunks = 8;
+  const PanelReader reader(weights, gathering.type);
+  const int workers = workers_for(gathering.count * weights.layout.chunks, kLeastChunks, threads());
+  parallel_for(gathering.count, workers, [&](std::int64_t place, int) {
+    const std::int64_t index = read_index(gathering.indices, gathering.index_bytes, place);
+    std::byte* target = gathering.target.address() + place * reader.row_bytes();
+    if (index < gathering.first_row || index - gathering.first_row >= weights.matrix.rows) {
+      if (gathering.zeroes_others) std::memset(target, 0, reader.row_bytes());
+      return;
+    }
+    for (std::int64_t chunk = 0; chunk < weights.layout.chunks; ++chunk) {
+      reader.read(index - gathering.first_row, 1, chunk, target);
     }
   });
 }

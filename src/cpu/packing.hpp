@@ -21,9 +21,13 @@ struct PackedWeights {
   }
 };
 
-PackedWeights pack_weights(const Lowering& lowering);
+/// `memory` has the layout's bytes.
+PackedWeights pack_weights(const Lowering& lowering, Region memory);
 
 /// Writes the values as a dense `[N, K]` array of `type`.
 void unpack_weights(const PackedWeights& weights, Real type, std::byte* target);
+
+/// `Prepared::gather_rows`.
+void unpack_rows(const PackedWeights& weights, const Gathering& gathering);
 
 }  // namespace subtile::cpu

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <limits>
 
 #include "base/arithmetic.hpp"
@@ -188,7 +187,7 @@ void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cu
   }
 
   // With nothing to add, going through `finish_sums` would cost 9% at K = 256 on Ice Lake.
-  const bool adds = operands.bias != nullptr || operands.accumulates;
+  const bool adds = operands.bias != nullptr || operands.residual;
   const int size = bytes_of(operands.output);
   for (int row = 0; row < rows; ++row) {
     const std::int64_t y_row = slab.y_row(first_row + row);
@@ -257,10 +256,12 @@ void Product::run_stack(const Operands& operands) const {
   }
   if (count > 0) run_slabs(operands, {slabs.data(), count});
 
-  if (operands.accumulates) return;
-  const int size = bytes_of(operands.output);
   for (const std::int64_t row : sorted.of(experts_)) {
-    std::memset(operands.y.address() + row * operands.y_stride * size, 0, width_ * size);
+    for (std::int64_t first = 0; first < width_; first += kChunkColumns) {
+      alignas(kCacheLine) float zeros[kChunkColumns] = {};
+      const int columns = std::min<std::int64_t>(kChunkColumns, width_ - first);
+      finish_sums(kernel_, operands, row, -1, {first, columns}, zeros);
+    }
   }
 }
 

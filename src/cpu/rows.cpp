@@ -42,6 +42,16 @@ void add_columns(const Kernel& kernel, Real type, const std::byte* row, const Co
   for (int column = 0; column < columns.count; ++column) sums[column] += addends[column];
 }
 
+/// `offset` counts the elements before the row, in y and in the residual.
+void store_result(const Kernel& kernel, const Region& y, Real output, Residual residual,
+                  std::int64_t offset, const Columns& columns, float* values) {
+  if (residual) {
+    const std::byte* row = residual.values->address() + offset * bytes_of(residual.type);
+    add_columns(kernel, residual.type, row, columns, values);
+  }
+  write_columns(kernel, output, values, columns, y.address() + offset * bytes_of(output));
+}
+
 /// `1 + erf` and `1 + tanh` cancel for a negative `a`, so both go by forms that do not.
 float gate_value(Gate gate, float a) {
   constexpr float kRootOfHalf = std::numbers::sqrt2_v<float> / 2;
@@ -88,36 +98,52 @@ void write_columns(const Kernel& kernel, Real type, const float* values, const C
   copy(narrowed, columns, row);
 }
 
+std::int64_t read_index(const Region& indices, int index_bytes, std::int64_t place) {
+  const auto read = [&](auto index) -> std::int64_t {
+    std::memcpy(&index, indices.address() + place * sizeof index, sizeof index);
+    return index;
+  };
+  return index_bytes == 4 ? read(std::int32_t{}) : read(std::int64_t{});
+}
+
 void finish_sums(const Kernel& kernel, const Operands& operands, std::int64_t row,
                  std::int64_t expert, const Columns& columns, float* sums) {
-  std::byte* y = operands.y.address() + row * operands.y_stride * bytes_of(operands.output);
-  if (operands.bias != nullptr) {
+  if (operands.bias != nullptr && expert >= 0) {
     const std::int64_t offset = expert * operands.bias_stride * bytes_of(operands.bias_type);
     add_columns(kernel, operands.bias_type, operands.bias->address() + offset, columns, sums);
   }
-  if (operands.accumulates) add_columns(kernel, operands.output, y, columns, sums);
-  write_columns(kernel, operands.output, sums, columns, y);
+  store_result(kernel, operands.y, operands.output, operands.residual, row * operands.y_stride,
+               columns, sums);
 }
 
-void apply_gate(const Gating& gating) {
+void finish_apart(const Finishing& step) {
   const Kernel& kernel = best_real_kernel();
-  const std::int64_t width = gating.width;
+  const std::int64_t width = step.width;
   const std::int64_t chunks = divide_up(width, kChunkColumns);
-  const int workers = workers_for(gating.m * chunks, kLeastGatedChunks, threads());
-  parallel_for(gating.m * chunks, workers, [&](std::int64_t task, int) {
+  const std::int64_t stride = step.gate == Gate::kNone ? width : 2 * width;
+  const int workers = workers_for(step.rows * step.top_k * chunks, kLeastGatedChunks, threads());
+  parallel_for(step.rows * chunks, workers, [&](std::int64_t task, int) {
     const StandardFloatMode mode;
     const std::int64_t row = task / chunks;
     const std::int64_t first = task % chunks * kChunkColumns;
-    const Columns columns{first,
-                          static_cast<int>(std::min<std::int64_t>(kChunkColumns, width - first))};
-    const auto* sums = reinterpret_cast<const float*>(gating.sums.address()) + row * 2 * width;
-    alignas(kCacheLine) float values[kChunkColumns];
-    for (int column = 0; column < columns.count; ++column) {
-      values[column] = gate_value(gating.gate, sums[first + column]) * sums[width + first + column];
+    const int count = std::min<std::int64_t>(kChunkColumns, width - first);
+    alignas(kCacheLine) float totals[kChunkColumns];
+    for (int choice = 0; choice < step.top_k; ++choice) {
+      const std::int64_t index = row * step.top_k + choice;
+      const float* sums =
+          reinterpret_cast<const float*>(step.sums.address()) + index * stride + first;
+      const float weight =
+          step.routing_weights != nullptr
+              ? reinterpret_cast<const float*>(step.routing_weights->address())[index]
+              : 1;
+      for (int column = 0; column < count; ++column) {
+        const float result = step.gate == Gate::kNone
+                                 ? sums[column]
+                                 : gate_value(step.gate, sums[column]) * sums[width + column];
+        totals[column] = choice == 0 ? weight * result : totals[column] + weight * result;
+      }
     }
-    std::byte* y = gating.y.address() + row * width * bytes_of(gating.output);
-    if (gating.accumulates) add_columns(kernel, gating.output, y, columns, values);
-    write_columns(kernel, gating.output, values, columns, y);
+    store_result(kernel, step.y, step.output, step.residual, row * width, {first, count}, totals);
   });
 }
 

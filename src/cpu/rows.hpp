@@ -27,11 +27,15 @@ void read_columns(const Kernel& kernel, Real type, const std::byte* row, const C
 void write_columns(const Kernel& kernel, Real type, const float* values, const Columns& columns,
                    std::byte* row);
 
-/// Adds to `sums` the expert's bias and y's old values, where asked, and rounds them into y.
+/// One of an array of integers of 4 or 8 bytes.
+std::int64_t read_index(const Region& indices, int index_bytes, std::int64_t place);
+
+/// Adds to `sums` the expert's bias and the residual, where asked, and rounds them into y.
+/// A negative expert has no bias.
 void finish_sums(const Kernel& kernel, const Operands& operands, std::int64_t row,
                  std::int64_t expert, const Columns& columns, float* sums);
 
-/// `Backend::gate`.
-void apply_gate(const Gating& gating);
+/// `Backend::finish`.
+void finish_apart(const Finishing& step);
 
 }  // namespace subtile::cpu

@@ -1,6 +1,6 @@
 # Each kernels/NAME.cl becomes the constant kNameText.
 set(kernel_texts "")
-foreach(name Blocked Decode Dequantize Gate Numbers Peak Result Stage Streaming Tiled Transposed)
+foreach(name Blocked Decode Dequantize Finish Numbers Peak Result Stage Streaming Tiled Transposed)
   string(TOLOWER kernels/${name}.cl file)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)

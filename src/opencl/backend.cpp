@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "opencl/gate.hpp"
+#include "opencl/finish.hpp"
 #include "opencl/loader.hpp"
 #include "opencl/prepared.hpp"
 #include "opencl/session.hpp"
@@ -93,15 +93,15 @@ class OpenClBackend final : public Backend {
     check(session().queue(stream).finish(), "finish the queued work");
   }
 
-  void gate(const Gating& gating) override { gate_kernel().run(gating); }
+  void finish(const Finishing& finishing) override { finish_kernel().run(finishing); }
 
   std::int64_t prepared_bytes(const LoweredMatrix& matrix) const override {
     return Layout(matrix, properties_).bytes();
   }
 
-  std::unique_ptr<Prepared> prepare(const Lowering& lowering) override {
-    gate_kernel();
-    return opencl::prepare(session(), lowering);
+  std::unique_ptr<Prepared> prepare(const Lowering& lowering, Region storage) override {
+    finish_kernel();
+    return opencl::prepare(session(), lowering, std::move(storage));
   }
 
   std::vector<double> time(FunctionRef<void(Stream)> enqueue, int repeats) override {
@@ -114,9 +114,9 @@ class OpenClBackend final : public Backend {
   }
 
  private:
-  const GateKernel& gate_kernel() {
-    const std::scoped_lock lock(gate_mutex_);
-    return gate_ ? *gate_ : gate_.emplace(session());
+  const FinishKernel& finish_kernel() {
+    const std::scoped_lock lock(finish_mutex_);
+    return finish_ ? *finish_ : finish_.emplace(session());
   }
 
   cl::Device device_;
@@ -124,8 +124,8 @@ class OpenClBackend final : public Backend {
   Properties properties_;
   std::mutex mutex_;
   std::optional<Session> session_;
-  std::mutex gate_mutex_;
-  std::optional<GateKernel> gate_;
+  std::mutex finish_mutex_;
+  std::optional<FinishKernel> finish_;
 };
 
 /// The drivers' devices, accelerators first, and then those in callers' contexts.

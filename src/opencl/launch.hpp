@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "opencl/session.hpp"
+#include "runtime/backend.hpp"
 
 namespace subtile::opencl {
 
@@ -19,10 +20,6 @@ struct Place {
 inline Place place_of(const Session& session, const Region& region, std::string_view role,
                       Access access = Access::kReadAndWrite) {
   return {session.buffer(region, role, access), static_cast<cl_ulong>(region.offset)};
-}
-
-inline Place place_of_y(const Session& session, const Region& y, bool accumulates) {
-  return place_of(session, y, "y", accumulates ? Access::kReadAndWrite : Access::kWrite);
 }
 
 /// The launch of a kernel that loops over columns and rows by itself.
@@ -44,6 +41,7 @@ struct Sweep {
 struct Ending {
   std::uint64_t y_offset = 0;
   std::uint64_t y_stride = 0;
+  std::uint64_t residual_offset = 0;
   std::uint64_t bias_offset = 0;
   std::uint64_t bias_stride = 0;
   std::uint64_t experts_offset = 0;
@@ -53,22 +51,36 @@ struct Ending {
   std::uint64_t expert_bytes = 0;
   std::uint64_t repeats = 1;
   Real output = Real::kF32;
-  std::int32_t accumulates = 0;
+  std::int32_t has_residual = 0;
+  Real residual_type = Real::kF32;
   std::int32_t has_bias = 0;
   Real bias_type = Real::kF32;
   std::int32_t index_bytes = 0;
-  std::int32_t unused = 0;
 };
 
 /// The arguments of `store_result`.
 struct Result {
   /// y stands in for the buffers that are absent, since not every driver takes a null one.
   explicit Result(const Place& target)
-      : y(target.buffer), bias(y), experts(y), ending{.y_offset = target.offset} {}
+      : y(target.buffer), bias(y), experts(y), residual(y), ending{.y_offset = target.offset} {}
+
+  Result(const Session& session, const Region& target, Real output, std::int64_t stride,
+         Residual added)
+      : Result(place_of(session, target, "y", Access::kWrite)) {
+    ending.y_stride = stride;
+    ending.output = output;
+    if (!added) return;
+    const std::string_view role = added.values->base == target.base ? "y" : "the residual";
+    residual = session.buffer(*added.values, role, Access::kRead);
+    ending.has_residual = 1;
+    ending.residual_offset = added.values->offset;
+    ending.residual_type = added.type;
+  }
 
   cl::Buffer y;
   cl::Buffer bias;
   cl::Buffer experts;
+  cl::Buffer residual;
   Ending ending;
 };
 

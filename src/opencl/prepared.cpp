@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "base/arithmetic.hpp"
 #include "opencl/launch.hpp"
@@ -48,13 +49,35 @@ void upload_sources(const Layout& layout, std::vector<std::int32_t> sources,
         "upload the order of columns");
 }
 
+/// A buffer that starts where the storage does, so that no kernel needs an offset for its weights.
+cl::Buffer buffer_of(const Session& session, const Region& storage) {
+  cl::Buffer buffer = session.buffer(storage, "the storage", Access::kReadAndWrite);
+  if (storage.offset == 0) return buffer;
+  cl_buffer_region part{static_cast<std::size_t>(storage.offset),
+                        static_cast<std::size_t>(storage.bytes)};
+  // OpenCL makes no sub-buffer of a sub-buffer.
+  if (cl::Memory parent = buffer.getInfo<CL_MEM_ASSOCIATED_MEMOBJECT>(); parent() != nullptr) {
+    part.origin += buffer.getInfo<CL_MEM_OFFSET>();
+    buffer = session.buffer({.base = parent()}, "the storage");
+  }
+  const std::size_t alignment = session.device().getInfo<CL_DEVICE_MEM_BASE_ADDR_ALIGN>() / 8;
+  if (part.origin % alignment != 0) {
+    fail("on this OpenCL device, the storage must start on a multiple of {} bytes", alignment);
+  }
+  cl_int status = CL_SUCCESS;
+  cl::Buffer sub_buffer = buffer.createSubBuffer(0, CL_BUFFER_CREATE_TYPE_REGION, &part, &status);
+  check(status, "create a sub-buffer for the storage");
+  return sub_buffer;
+}
+
 class PreparedWeights final : public Prepared {
  public:
-  PreparedWeights(Session& session, const Lowering& lowering)
+  PreparedWeights(Session& session, const Lowering& lowering, Region storage)
       : session_(session),
         device_(session.properties()),
         layout_(lowering.matrix(), device_),
-        weights_(allocate()),
+        storage_(std::move(storage)),
+        weights_(buffer_of(session, storage_)),
         stage_(session.kernel(stage_source())) {
     while (!build_kernels()) device_.most_items /= 2;
     if (!plan_product({}, layout_, device_)) {
@@ -75,7 +98,8 @@ class PreparedWeights final : public Prepared {
 
   std::unique_ptr<Prepared> clone() const override {
     auto copy = std::make_unique<PreparedWeights>(*this);
-    copy->weights_ = allocate();
+    copy->storage_ = session_.allocate(bytes());
+    copy->weights_ = buffer_of(session_, copy->storage_);
     copy->overwrite(*this);
     return copy;
   }
@@ -131,23 +155,35 @@ class PreparedWeights final : public Prepared {
   }
 
   void dequantize(const Region& target, Real type, Stream stream) const override {
-    Kernel& kernel = session_.kernel(dequantize_source(layout_));
-    const Sweep sweep(layout_.columns(), layout_.geometry.rows, kernel, device_);
-    const Place place = place_of(session_, target, "the result");
-    kernel.launch(session_.queue(stream), sweep.global, sweep.local, weights_, layout_.geometry,
-                  layout_.source_columns, layout_.sources_offset(), cl_int{layout_.has_sources},
-                  place.buffer, place.offset, type);
+    const auto rows = static_cast<std::int64_t>(layout_.geometry.rows);
+    gather_rows({.indices = {},
+                 .index_bytes = 0,
+                 .count = rows,
+                 .target = target,
+                 .type = type,
+                 .stream = stream});
+  }
+
+  /// Without indices, which `index_bytes` of zero means, it takes the rows in order.
+  void gather_rows(const Gathering& step) const override {
+    if (*dequantize_ == nullptr) *dequantize_ = &session_.kernel(dequantize_source(layout_));
+    Kernel& kernel = **dequantize_;
+    const Sweep sweep(layout_.columns(), step.count, kernel, device_);
+    const Place target = place_of(session_, step.target, "the result", Access::kWrite);
+    const Place indices = step.index_bytes == 0 ? target
+                                                : place_of(session_, step.indices,
+                                                           "the tensor of indices", Access::kRead);
+    kernel.launch(session_.queue(step.stream), sweep.global, sweep.local, weights_,
+                  layout_.geometry, layout_.source_columns, layout_.sources_offset(),
+                  cl_int{layout_.has_sources}, indices.buffer, indices.offset, step.index_bytes,
+                  step.first_row, cl_int{step.zeroes_others}, step.count, target.buffer,
+                  target.offset, step.type);
   }
 
  private:
-  cl::Buffer allocate() const { return session_.buffer(session_.allocate(bytes()), "weights"); }
-
   Result result_of(const Stack& stack, const Operands& operands) const {
-    Result result(place_of_y(session_, operands.y, operands.accumulates));
+    Result result(session_, operands.y, operands.output, operands.y_stride, operands.residual);
     Ending& ending = result.ending;
-    ending.y_stride = operands.y_stride;
-    ending.output = operands.output;
-    ending.accumulates = cl_int{operands.accumulates};
     if (operands.bias != nullptr) {
       result.bias = session_.buffer(*operands.bias, "the bias", Access::kRead);
       ending.has_bias = 1;
@@ -226,7 +262,7 @@ class PreparedWeights final : public Prepared {
     Kernel& kernel = built != nullptr ? *built : build_kernel(plan.variant, plan.shape);
     const auto launch = [&](const cl::NDRange& global, const cl::NDRange& local, auto... rest) {
       kernel.launch(queue, global, local, weights_, geometry, x.buffer, x.offset, m, result.y,
-                    result.bias, result.experts, result.ending, rest...);
+                    result.bias, result.experts, result.residual, result.ending, rest...);
     };
     // GPUs allow far more groups in the first dimension than in the second.
     const std::size_t items = plan.shape.items;
@@ -244,17 +280,19 @@ class PreparedWeights final : public Prepared {
   /// The session's, with `most_items` lowered to what this encoding's kernels allow.
   Properties device_;
   Layout layout_;
+  Region storage_;
   cl::Buffer weights_;
   Kernel& stage_;
   std::array<Kernel*, kVariants.size()> kernels_{};
-  /// Shared with clones.
+  /// These two are shared with clones, and built on first use.
   std::shared_ptr<TransposedKernels> transposed_;
+  std::shared_ptr<std::atomic<Kernel*>> dequantize_ = std::make_shared<std::atomic<Kernel*>>();
 };
 
 }  // namespace
 
-std::unique_ptr<Prepared> prepare(Session& session, const Lowering& lowering) {
-  return std::make_unique<PreparedWeights>(session, lowering);
+std::unique_ptr<Prepared> prepare(Session& session, const Lowering& lowering, Region storage) {
+  return std::make_unique<PreparedWeights>(session, lowering, std::move(storage));
 }
 
 }  // namespace subtile::opencl

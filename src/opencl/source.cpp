@@ -69,7 +69,7 @@ Source dequantize_source(const Layout& layout) {
 
 Source stage_source() { return {"stage", numbers(1).append(kStageText)}; }
 
-Source gate_source() { return {"gate", numbers(1).append(kResultText).append(kGateText)}; }
+Source finish_source() { return {"finish", numbers(1).append(kResultText).append(kFinishText)}; }
 
 Source peak_source(const char* name, int lanes, int steps, int chains) {
   std::string text = numbers(lanes) + define("STEPS", steps) + define("CHAINS", chains);

@@ -18,7 +18,7 @@ struct Source {
 Source product_source(const Layout& layout, const Variant& variant, const WorkShape& shape);
 Source dequantize_source(const Layout& layout);
 Source stage_source();
-Source gate_source();
+Source finish_source();
 /// `name` is one of the kernels in `kernels/peak.cl`.
 Source peak_source(const char* name, int lanes, int steps, int chains);
 

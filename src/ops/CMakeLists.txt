@@ -9,7 +9,9 @@ target_sources(subtile_internal PRIVATE
   copy/copy_elements.cpp
   devices.cpp
   dlpack.cpp
+  matmul/gather_rows.cpp
   matmul/matmul.cpp
+  matmul/operand.cpp
   copy/row_chunks.cpp
   prepare/prepare.cpp
   print.cpp

@@ -4,9 +4,9 @@
 
 namespace subtile {
 
-void fail_unknown_plan(const Prepared& prepared, const Problem& problem) {
+void fail_unknown_plan(const Multiplicand& weights, const Problem& problem) {
   fail("plan '{}' is not legal for this product; explain lists those that are, such as '{}'",
-       problem.plan, prepared.plans(problem).front());
+       problem.plan, weights.plans(problem).front());
 }
 
 }  // namespace subtile

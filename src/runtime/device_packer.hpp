@@ -30,8 +30,9 @@ class DevicePacker {
  public:
   virtual ~DevicePacker() = default;
 
-  /// Gives what `Backend::prepare` would, byte for byte.
-  virtual std::unique_ptr<Prepared> pack(const StoredForm& form, const RowChoice& rows) = 0;
+  /// Gives what `Backend::prepare` would, byte for byte, in the same `storage`.
+  virtual std::unique_ptr<Prepared> pack(const StoredForm& form, const RowChoice& rows,
+                                         Region storage) = 0;
   /// The same into the memory of `target`, under the conditions of `Prepared::overwrite`.
   virtual void repack(Prepared& target, const StoredForm& form, const RowChoice& rows) = 0;
 };

@@ -21,6 +21,8 @@ struct Region {
   Region subregion(std::int64_t start, std::int64_t count) const {
     return {owner, base, offset + start, count};
   }
+  /// All from `start` on, without a share in the owner, whose count threads would contend for.
+  Region borrow(std::int64_t start = 0) const { return {{}, base, offset + start, bytes - start}; }
 };
 
 }  // namespace subtile

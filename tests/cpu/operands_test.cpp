@@ -42,7 +42,7 @@ void multiply(const Prepared& weights, const Problem& problem, const Operands& g
                              {},
                              false,
                              given.y_stride,
-                             given.accumulates,
+                             given.residual,
                              given.bias,
                              given.bias_type,
                              given.bias_stride,
@@ -109,6 +109,7 @@ TEST_F(CpuOperands, EachRowOfAStackHasTheBitsOfItsExpertsOwnProduct) {
         }
         set_threads(threads);
         std::vector<float> y = old;
+        const Region y_region = region_of(y);
         multiply(*weights,
                  {.m = m,
                   .input = Real::kBF16,
@@ -120,7 +121,7 @@ TEST_F(CpuOperands, EachRowOfAStackHasTheBitsOfItsExpertsOwnProduct) {
                   .output = Real::kF32,
                   .workspace = {},
                   .y_stride = stride,
-                  .accumulates = accumulates,
+                  .residual = {accumulates ? &y_region : nullptr},
                   .bias = &bias_region,
                   .bias_type = Real::kF16,
                   .bias_stride = stride,
@@ -146,13 +147,15 @@ TEST_F(CpuOperands, ATransposedProductIsRightAndNoCutChangesABit) {
   auto bias = numbers<bfloat16_t>(width, 2);
   const Region bias_region = region_of(bias);
   const auto run = [&]<class Number>(int m, std::vector<Number> y) {
+    const Region y_region = region_of(y);
+    const Real output = sizeof(Number) == 4 ? Real::kF32 : Real::kF16;
     multiply(*weights, {.m = m, .input = Real::kF16, .is_transposed = true},
              {.x = region_of(x),
               .y = region_of(y),
-              .output = sizeof(Number) == 4 ? Real::kF32 : Real::kF16,
+              .output = output,
               .workspace = {},
               .y_stride = stride,
-              .accumulates = true,
+              .residual = {&y_region, output},
               .bias = &bias_region,
               .bias_type = Real::kBF16});
     return y;
@@ -198,7 +201,14 @@ TEST_F(CpuOperands, GatesKeepTheirPrecisionInTheNegativeTail) {
     std::vector<float> y(kRows * kWidth, NAN);
     // The second pass adds the same again.
     for (const int passes : {1, 2}) {
-      backend_.gate({region_of(sums), region_of(y), Real::kF32, kRows, kWidth, gate, passes == 2});
+      const Region y_region = region_of(y);
+      backend_.finish({.sums = region_of(sums),
+                       .y = y_region,
+                       .output = Real::kF32,
+                       .rows = kRows,
+                       .width = kWidth,
+                       .gate = gate,
+                       .residual = {passes == 2 ? &y_region : nullptr}});
       for (int index = 0; index < kRows * kWidth; ++index) {
         const float* pair = &sums[index + index / kWidth * kWidth];
         const double expected = passes * value_of(gate, pair[0]) * pair[kWidth];

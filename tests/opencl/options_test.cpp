@@ -78,7 +78,7 @@ class Bench {
                                     .output = Real::kF32,
                                     .workspace = workspace_for(problem),
                                     .y_stride = stride,
-                                    .accumulates = true,
+                                    .residual = {&y},
                                     .bias = &biases,
                                     .bias_type = Real::kF16,
                                     .bias_stride = stride,
@@ -183,13 +183,13 @@ TEST_F(KernelOptions, GatesAndOverwrites) {
       {Gate::kSilu, -0.26894142F}, {Gate::kGelu, -0.15865525F}, {Gate::kGeluTanh, -0.15880801F}};
   for (const auto& [gate, value] : at_minus_one) {
     const Region y = bench.put<float>({1, 1, 1, 1});
-    backend_of(device).gate({.sums = bench.put<float>({-1, 200, 2, 3, -200, 0, 5, 7}),
-                             .y = y,
-                             .output = Real::kF32,
-                             .m = 2,
-                             .width = 2,
-                             .gate = gate,
-                             .accumulates = true});
+    backend_of(device).finish({.sums = bench.put<float>({-1, 200, 2, 3, -200, 0, 5, 7}),
+                               .y = y,
+                               .output = Real::kF32,
+                               .rows = 2,
+                               .width = 2,
+                               .gate = gate,
+                               .residual = {&y}});
     const std::vector<float> values = bench.get(y);
     EXPECT_NEAR(values[0], 1 + 2 * value, 1e-6);
     EXPECT_EQ(std::vector(values.begin() + 1, values.end()), (std::vector<float>{601, 1, 1}));

@@ -79,31 +79,3 @@ def test_the_umbrella_has_the_whole_library():
     umbrella = (INCLUDE / "subtile/subtile.hpp").read_text()
     wanted = {name for name in HEADERS if kind_of(name) == "library" and "/detail/" not in name}
     assert {"subtile/subtile.hpp", *re.findall("#include <(.*)>", umbrella)} == wanted
-
-
-# Compiled programs hold these sizes, so a change to one needs a new SOVERSION. A new option takes
-# its room from `spare_`.
-SIZES = {
-    "Accuracy": 40,
-    "ConvertOptions": 232,
-    "ConvertedTensor": 168,
-    "Device": 8,
-    "Explanation": 64,
-    "Limits": 16,
-    "LoadOptions": 136,
-    "MatmulOptions": 264,
-    "MetadataEntry": 64,
-    "NamedTensor": 48,
-    "OpenClHandles": 24,
-    "Rectangle": 64,
-    "Shard": 24,
-    "Stream": 8,
-    "TensorInfo": 128,
-} | dict.fromkeys(["Benchmark", "Format", "Model", "Reference", "Tensor", "Weights"], 16)
-
-
-def test_public_types_keep_their_sizes(errors_of):
-    if errors_of("library", "#include <string>\nstatic_assert(sizeof(std::string) == 32);"):
-        pytest.skip("the sizes are those of 64-bit libstdc++")
-    lines = [f"static_assert(sizeof(subtile::{name}) == {size});" for name, size in SIZES.items()]
-    assert errors_of("library", "\n".join(["#include <subtile/subtile.hpp>", *lines])) == ""

@@ -36,6 +36,11 @@ INLINE float load_real(global const uchar* array, int type, ulong index) {
   return as_float((uint)((global const ushort*)array)[index] << 16);
 }
 
+// From an array of integers of 4 or 8 bytes.
+INLINE long load_index(global const uchar* array, int bytes, ulong index) {
+  return bytes == 8 ? ((global const long*)array)[index] : ((global const int*)array)[index];
+}
+
 // Rounds to nearest even.
 INLINE void store_real(global uchar* array, int type, ulong index, float value) {
   if (type == REAL_F32) {

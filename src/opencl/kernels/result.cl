@@ -1,25 +1,23 @@
-// What becomes of a finished sum: the bias, accumulation, and its place in y.
+// What becomes of a finished sum: the bias, the residual, and its place in y.
 
 // The host's `Ending`.
 typedef struct {
-  ulong y_offset, y_stride;
+  ulong y_offset, y_stride, residual_offset;
   ulong bias_offset, bias_stride;
   ulong experts_offset, expert_count, expert_bytes, repeats;
-  int output, accumulates, has_bias, bias_type;
-  int index_bytes, unused;
+  int output, has_residual, residual_type, has_bias, bias_type, index_bytes;
 } Ending;
 
 // The last of every product's arguments but its local memory. Absent buffers are never read.
-#define RESULT_PARAMETERS \
-  global uchar *y, global const uchar *bias, global const uchar *experts, Ending ending
-#define RESULT y, bias, experts, ending
+#define RESULT_PARAMETERS                                                 \
+  global uchar *y, global const uchar *bias, global const uchar *experts, \
+      global const uchar *residual, Ending ending
+#define RESULT y, bias, experts, residual, ending
 
 // Zero without a stack, and -1 for an index that is out of range.
 INLINE long expert_of(global const uchar* experts, Ending ending, ulong token) {
   if (ending.expert_count == 0) return 0;
-  global const uchar* indices = experts + ending.experts_offset;
-  const long index = ending.index_bytes == 8 ? ((global const long*)indices)[token]
-                                             : ((global const int*)indices)[token];
+  const long index = load_index(experts + ending.experts_offset, ending.index_bytes, token);
   return (ulong)index < ending.expert_count ? index : -1;
 }
 
@@ -33,6 +31,8 @@ INLINE void store_result(RESULT_PARAMETERS, ulong token, ulong column, float sum
     }
   }
   const ulong index = token * ending.y_stride + column;
-  if (ending.accumulates) sum += load_real(y + ending.y_offset, ending.output, index);
+  if (ending.has_residual) {
+    sum += load_real(residual + ending.residual_offset, ending.residual_type, index);
+  }
   store_real(y + ending.y_offset, ending.output, index, sum);
 }

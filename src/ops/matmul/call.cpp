@@ -1,75 +1,28 @@
 #include "ops/matmul/call.hpp"
 
 #include <algorithm>
-#include <span>
+
+#include <subtile/copy.hpp>
 
 #include "base/fail.hpp"
 #include "ops/copy/copy.hpp"
-#include "runtime/tensor.hpp"
+#include "ops/matmul/operand.hpp"
 
 namespace subtile {
 namespace {
 
 constexpr std::int64_t kAlignment = 256;
 
-const Region& region_of(const Tensor& tensor) { return tensor.state().parts.front(); }
-
-std::span<const std::int64_t> all_but_last(const Extents& shape) {
-  return std::span(shape).first(shape.size() - 1);
+const Region* region_or_null(const std::optional<Tensor>& tensor) {
+  return tensor ? &region_of(*tensor) : nullptr;
 }
 
-/// Where a region starts: its address, or else its offset into an aligned buffer.
-std::uintptr_t start_of(const Region& region, Device device) {
-  if (!has_addresses(device)) return region.offset;
-  return reinterpret_cast<std::uintptr_t>(region.address());
-}
-
-std::uintptr_t start_of(const Tensor& tensor) {
-  return start_of(region_of(tensor), tensor.device());
-}
-
-void check_device(const Tensor& tensor, std::string_view role, Device device) {
-  if (tensor.device() != device) {
-    fail("{} is on {} but the weights are on {}; move it with `to`", role, tensor.device().name(),
-         device.name());
-  }
-}
-
-/// For an array that kernels address by its elements.
-void check_array(const Tensor& tensor, std::string_view role, Device device) {
-  dense_parts(tensor, role);
-  check_device(tensor, role, device);
-  const int bytes = bits_of(tensor.format()) / 8;
-  if (start_of(tensor) % bytes != 0) {
-    fail(
-        "{} does not start on a multiple of its {}-byte elements; `copy` it into an `empty` tensor",
-        role, bytes);
-  }
-}
-
-void check_apart(const Tensor& written, std::string_view role, const Tensor& other,
-                 std::string_view other_role) {
-  if (!other.is_dense()) return;  // It is copied before anything else is written.
-  if (share_memory(region_of(written), region_of(other), written.device())) {
-    fail("{} shares memory with {}", role, other_role);
-  }
-}
-
-void check_writable(const Tensor& written, std::string_view role, const Tensor& x,
-                    const MatmulOptions& options) {
-  if (!written.state().is_writable) fail("{} is a loaded file, which is read-only", role);
-  check_apart(written, role, x, "x");
-  if (options.bias) check_apart(written, role, *options.bias, "the bias");
-  if (options.experts) check_apart(written, role, *options.experts, "the expert indices");
-}
-
-Region after(const Region& region, std::int64_t bytes) {
-  return region.subregion(bytes, region.bytes - bytes);
-}
-
-Tensor tensor_in(const Region& room, const Extents& shape, const Format& format, Device device) {
-  return make_tensor(
-      {shape, format, device, {room.subregion(0, part_bytes(shape, format).front())}});
+bool is_same_array(const Tensor& a, const Tensor& b) {
+  const Region& first = region_of(a);
+  const Region& second = region_of(b);
+  return first.bytes == second.bytes && a.format() == b.format() &&
+         start_of(first, a.device()) == start_of(second, b.device()) &&
+         (has_addresses(a.device()) || first.base == second.base);
 }
 
 }  // namespace
@@ -78,6 +31,7 @@ Call::Call(const Tensor& x, const Weights& weights, const MatmulOptions& options
     : x_(x),
       weights_(weights.state()),
       options_(options),
+      whole_(weights_.whole(options.transposed)),
       input_(real_type(x.format(), "x")),
       sums_(options.transposed ? weights_.columns() : weights_.rows()) {
   (x.is_dense() ? check_array : check_device)(x, "x", weights_.device);
@@ -87,13 +41,16 @@ Call::Call(const Tensor& x, const Weights& weights, const MatmulOptions& options
   check_depth(x.shape(), weights_.shape, options.transposed ? weights_.rows() : weights_.columns());
   for (const std::int64_t extent : all_but_last(x.shape())) rows_ *= extent;
   check_experts();
+  check_routing_weights();
   check_bias();
   if (options.gate != Gate::kNone && sums_ % 2 != 0) {
     fail("a gate needs two halves, but the weights are {}", describe(weights_.shape));
   }
-  if (!options.plan.empty() && weights_.segments.size() > 1) {
-    fail("a plan cannot be forced on weights that were joined from different formats");
+  check_residual();
+  if (!options.plan.empty() && whole_ == nullptr && !weights_.segments.empty()) {
+    fail("a plan cannot be forced on joined or grouped weights whose parts take a product each");
   }
+  if (has_work() && whole_ != nullptr) choose_fusion();
 }
 
 void Call::check_experts() {
@@ -103,10 +60,7 @@ void Call::check_experts() {
   }
   if (!options_.experts) return;
   const Tensor& experts = *options_.experts;
-  if (experts.format().name() != "i32" && experts.format().name() != "i64") {
-    fail("the expert indices must be i32 or i64, not {}", experts.format().name());
-  }
-  check_array(experts, "the tensor of expert indices", weights_.device);
+  expert_bytes_ = check_indices(experts, "the tensor of expert indices", weights_.device);
   const auto tokens = all_but_last(x_.shape());
   if (std::ranges::equal(experts.shape(), tokens)) return;
   if (experts.shape().empty() || !std::ranges::equal(all_but_last(experts.shape()), tokens)) {
@@ -119,10 +73,25 @@ void Call::check_experts() {
   rows_ *= repeats_;
 }
 
-void Call::check_bias() const {
+void Call::check_routing_weights() {
+  if (!options_.routing_weights) return;
+  const Tensor& routing = *options_.routing_weights;
+  if (!options_.experts) fail("routing weights need a stack of experts and their indices");
+  if (routing.format().codec().traits().real != Real::kF32) {
+    fail("the routing weights must be f32, not {}", routing.format().name());
+  }
+  check_array(routing, "the tensor of routing weights", weights_.device);
+  if (routing.shape().empty() || routing.shape() != options_.experts->shape()) {
+    fail("the routing weights are {} and the expert indices {}, but both must be [..., T]",
+         describe(routing.shape()), describe(options_.experts->shape()));
+  }
+  top_k_ = routing.shape().back();
+}
+
+void Call::check_bias() {
   if (!options_.bias) return;
   const Tensor& bias = *options_.bias;
-  real_type(bias.format(), "the bias");
+  bias_type_ = real_type(bias.format(), "the bias");
   check_array(bias, "the bias", weights_.device);
   const auto expected =
       options_.transposed ? std::span(weights_.shape).last(1) : all_but_last(weights_.shape);
@@ -135,45 +104,89 @@ void Call::check_bias() const {
   }
 }
 
-Extents Call::result_shape() const {
-  Extents shape = options_.experts ? options_.experts->shape() : x_.shape();
-  if (!options_.experts) shape.pop_back();
-  shape.push_back(options_.gate == Gate::kNone ? sums_ : sums_ / 2);
-  return shape;
+void Call::check_residual() {
+  if (!options_.residual) return;
+  if (options_.accumulate) fail("`accumulate` makes y the residual, so the call takes no other");
+  const Tensor& residual = *options_.residual;
+  residual_type_ = real_type(residual.format(), "the residual");
+  check_result_shape(residual, "the residual");
+}
+
+void Call::check_result_shape(const Tensor& tensor, std::string_view role) const {
+  const Real type = real_type(tensor.format(), role);
+  check_array(tensor, role, weights_.device);
+  if (type != Real::kF32 && type != input_) {
+    fail("{} is {}, but must be f32 or x's {}", role, tensor.format().name(), x_.format().name());
+  }
+  const Extents& shape = tensor.shape();
+  if (shape.empty() || shape.back() != result_width() ||
+      !std::ranges::equal(all_but_last(shape), result_tokens())) {
+    fail("{} is {}, but x {} times weights {} gives {}", role, describe(shape),
+         describe(x_.shape()), describe(weights_.shape), describe(result_shape()));
+  }
 }
 
 Real Call::check_result(const Tensor& y) const {
-  const Real output = real_type(y.format(), "y");
-  check_array(y, "y", weights_.device);
-  if (output != Real::kF32 && output != input_) {
-    fail("y is {}, but must be f32 or x's {}", y.format().name(), x_.format().name());
+  check_result_shape(y, "y");
+  check_apart_from_inputs(y, "y");
+  if (options_.residual && !is_same_array(y, *options_.residual)) {
+    check_apart(y, "y", *options_.residual, "the residual, and is not the same array");
   }
-  const auto tokens =
-      options_.experts ? std::span(options_.experts->shape()) : all_but_last(x_.shape());
-  if (y.shape().empty() || y.shape().back() != (options_.gate == Gate::kNone ? sums_ : sums_ / 2) ||
-      !std::ranges::equal(all_but_last(y.shape()), tokens)) {
-    fail("y is {}, but x {} times weights {} gives {}", describe(y.shape()), describe(x_.shape()),
-         describe(weights_.shape), describe(result_shape()));
-  }
-  check_writable(y, "y", x_, options_);
-  return output;
+  return real_type(y.format(), "y");
 }
 
-Problem Call::problem_of(const Segment& segment) const {
+void Call::check_apart_from_inputs(const Tensor& written, std::string_view role) const {
+  check_writable(written, role);
+  check_apart(written, role, x_, "x");
+  if (options_.bias) check_apart(written, role, *options_.bias, "the bias");
+  if (options_.experts) check_apart(written, role, *options_.experts, "the expert indices");
+  if (options_.routing_weights) {
+    check_apart(written, role, *options_.routing_weights, "the routing weights");
+  }
+}
+
+/// The steps come in order, so a product that cannot take one takes none after it.
+void Call::choose_fusion() {
+  if (options_.gate != Gate::kNone && !whole_->can_gate(sums_)) return;
+  fused_gate_ = options_.gate;
+  fused_top_k_ = top_k_;
+  if (top_k_ > 0 && !whole_->can_combine(problem_of(weights_.rows()))) fused_top_k_ = 0;
+}
+
+std::span<const std::int64_t> Call::result_tokens() const {
+  if (!options_.experts) return all_but_last(x_.shape());
+  const Extents& indices = options_.experts->shape();
+  return options_.routing_weights ? all_but_last(indices) : std::span(indices);
+}
+
+Extents Call::result_shape() const {
+  const auto tokens = result_tokens();
+  Extents shape(tokens.begin(), tokens.end());
+  shape.push_back(result_width());
+  return shape;
+}
+
+Problem Call::problem_of(std::int64_t rows) const {
   return {.m = rows_,
           .input = input_,
-          .is_input_aligned = copies_x() || start_of(x_) % 16 == 0,
+          .is_input_aligned = copies_x() || start_of(region_of(x_), weights_.device) % 16 == 0,
           .activations = options_.activations,
           .plan = options_.plan,
           .is_batch_invariant = options_.batch_invariant,
           .is_transposed = options_.transposed,
-          .stack = weights_.is_stack() ? Stack{weights_.experts(), segment.rows} : Stack{},
-          .gate = fuses_gate() ? options_.gate : Gate::kNone};
+          .stack = weights_.is_stack() ? Stack{weights_.experts(), rows} : Stack{},
+          .gate = fused_gate_,
+          .top_k = fused_top_k_};
 }
 
-bool Call::fuses_gate() const {
-  return options_.gate != Gate::kNone && weights_.segments.size() == 1 &&
-         weights_.segments.front().prepared->can_gate(sums_);
+template <class Visit>
+void Call::for_each_product(const Visit& visit) const {
+  if (whole_ != nullptr) return visit(*whole_, problem_of(weights_.rows()), 0, weights_.rows());
+  std::int64_t first_row = 0;
+  for (const Segment& segment : weights_.segments) {
+    visit(*segment.prepared, problem_of(segment.rows), first_row, segment.rows);
+    first_row += segment.rows;
+  }
 }
 
 std::int64_t Call::x_bytes() const {
@@ -181,15 +194,16 @@ std::int64_t Call::x_bytes() const {
 }
 
 std::int64_t Call::sums_bytes() const {
-  return gates_sums() || adds_segments() ? round_up(rows_ * sums_ * 4, kAlignment) : 0;
+  if (!is_finished_apart() && !adds_segments()) return 0;
+  return round_up(rows_ * product_width() * bytes_of(Real::kF32), kAlignment);
 }
 
 std::int64_t Call::workspace_bytes() const {
   if (!has_work()) return 0;
   std::int64_t scratch = 0;
-  for (const Segment& segment : weights_.segments) {
-    scratch = std::max(scratch, segment.prepared->workspace_bytes(problem_of(segment)));
-  }
+  for_each_product([&](const Multiplicand& part, const Problem& problem, auto...) {
+    scratch = std::max(scratch, part.workspace_bytes(problem));
+  });
   const std::int64_t own = x_bytes() + sums_bytes();
   return own == 0 ? scratch : kAlignment + own + scratch;
 }
@@ -199,101 +213,116 @@ Region Call::find_workspace(const Tensor& y) const {
   if (bytes == 0) return {};
   if (!options_.workspace) return backend_of(weights_.device).scratch(bytes, options_.stream);
   const Tensor& workspace = *options_.workspace;
-  const Region& region = dense_parts(workspace, "the workspace").front();
-  check_device(workspace, "the workspace", weights_.device);
+  const Region& region = check_memory(workspace, "the workspace", weights_.device);
   if (region.bytes < bytes)
     fail("the workspace has {} bytes, but this product needs {}", region.bytes, bytes);
-  check_writable(workspace, "the workspace", x_, options_);
+  check_apart_from_inputs(workspace, "the workspace");
   check_apart(workspace, "the workspace", y, "y");
-  return region;
+  if (options_.residual)
+    check_apart(workspace, "the workspace", *options_.residual, "the residual");
+  return region.borrow();
 }
 
 Explanation Call::explain() const {
   if (!has_work()) return {.kernel = "none", .plans = {"none"}};
   Explanation result{.workspace_bytes = workspace_bytes()};
-  for (const Segment& segment : weights_.segments) {
-    const Problem problem = problem_of(segment);
-    result.plans = segment.prepared->plans(problem);
+  for_each_product([&](const Multiplicand& part, const Problem& problem, auto...) {
+    result.plans = part.plans(problem);
     if (!problem.plan.empty() && std::ranges::count(result.plans, problem.plan) == 0) {
-      fail_unknown_plan(*segment.prepared, problem);
+      fail_unknown_plan(part, problem);
     }
     if (!result.kernel.empty()) result.kernel += " + ";
     result.kernel += problem.plan.empty() ? result.plans.front() : problem.plan;
-  }
-  if (weights_.segments.size() > 1) result.plans.clear();
+  });
+  if (whole_ == nullptr) result.plans.clear();
   return result;
 }
 
-/// The dense x that a segment multiplies.
-Tensor Call::x_for(const Segment& segment, std::int64_t first_row, const Region& room) const {
-  if (!copies_x()) return x_;
+/// Makes the dense x that the product of those rows of the weights needs.
+void Call::copy_x(std::int64_t first_row, std::int64_t rows, const Region& room) const {
+  if (!adds_segments() && first_row > 0) return;
   const int last = static_cast<int>(x_.shape().size()) - 1;
-  const Tensor part = adds_segments() ? x_.slice(last, first_row, first_row + segment.rows) : x_;
-  Tensor copied = tensor_in(room, part.shape(), part.format(), weights_.device);
-  if (adds_segments() || first_row == 0) copy(copied, part, options_.stream);
-  return copied;
+  const Tensor part = adds_segments() ? x_.slice(last, first_row, first_row + rows) : x_;
+  const Region bytes = room.subregion(0, part.size() * bytes_of(input_));
+  copy(make_tensor({part.shape(), part.format(), weights_.device, {bytes}}), part, options_.stream);
 }
 
-void Call::multiply(const Region& target, Real type, bool accumulates, const Region& x_room,
+void Call::multiply(const Target& target, const Region& x_room, const Region& sums,
                     const Region& scratch) const {
-  const Real bias_type =
-      options_.bias ? real_type(options_.bias->format(), "the bias") : Real::kF32;
-  std::int64_t first_row = 0;
-  for (const Segment& segment : weights_.segments) {
-    const bool adds_to_sums = adds_segments() && first_row > 0;
-    const std::int64_t first_sum = adds_segments() ? 0 : first_row;
-    const Tensor x = x_for(segment, first_row, x_room);
-    const Region y = after(target, first_sum * bytes_of(type));
-    const Region bias = options_.bias
-                            ? after(region_of(*options_.bias), first_sum * bytes_of(bias_type))
-                            : Region{};
-    segment.prepared->multiply(
-        problem_of(segment),
-        {.x = region_of(x),
-         .y = y,
-         .output = type,
+  for_each_product([&](const Multiplicand& part, const Problem& problem, std::int64_t first_row,
+                       std::int64_t rows) {
+    if (copies_x()) copy_x(first_row, rows, x_room);
+    // Segments that add up pass their total along in f32. Others each have columns of their own.
+    const bool passes_total = adds_segments() && first_row + rows < weights_.rows();
+    const bool takes_total = adds_segments() && first_row > 0;
+    const std::int64_t column = adds_segments() ? 0 : first_row;
+    const auto from_column = [&](const Region* region, Real type) {
+      return region != nullptr ? region->borrow(column * bytes_of(type)) : Region{};
+    };
+    const Real output = passes_total ? Real::kF32 : target.type;
+    const Residual added = takes_total ? Residual{&sums, Real::kF32} : target.residual;
+    const Region residual = from_column(added.values, added.type);
+    const Region bias = from_column(region_or_null(options_.bias), bias_type_);
+    const std::int64_t x_size = adds_segments() ? rows_ * rows : x_.size();
+    part.multiply(
+        problem,
+        {.x = copies_x() ? x_room.subregion(0, x_size * bytes_of(input_)) : region_of(x_).borrow(),
+         .y = from_column(passes_total ? &sums : &target.region, output),
+         .output = output,
          .workspace = scratch,
          .stream = options_.stream,
          .overlap = options_.overlap,
-         .y_stride = fuses_gate() ? sums_ / 2 : sums_,
-         .accumulates = accumulates || adds_to_sums,
-         .bias = options_.bias && !adds_to_sums ? &bias : nullptr,
-         .bias_type = bias_type,
+         .y_stride = product_width(),
+         .residual = {added ? &residual : nullptr, added.type},
+         .bias = options_.bias && !takes_total ? &bias : nullptr,
+         .bias_type = bias_type_,
          .bias_stride = sums_,
-         .experts = options_.experts ? &region_of(*options_.experts) : nullptr,
-         .expert_bytes = options_.experts ? bits_of(options_.experts->format()) / 8 : 4,
-         .repeats = repeats_});
-    first_row += segment.rows;
-  }
+         .experts = region_or_null(options_.experts),
+         .expert_bytes = expert_bytes_,
+         .repeats = repeats_,
+         .routing_weights = fused_top_k_ > 0 ? region_or_null(options_.routing_weights) : nullptr});
+  });
+}
+
+/// The sums have no terms.
+void Call::run_without_work(const Tensor& y) const {
+  if (y.size() == 0 || options_.accumulate) return;
+  if (!options_.residual) return fill(y, 0, options_.stream);
+  if (is_same_array(y, *options_.residual)) return;
+  // Not `copy`, which saturates where a product overflows to infinity.
+  copy_elements(y, *options_.residual, Overflow::kIsInfinite, options_.stream);
 }
 
 void Call::run(const Tensor& y) const {
   const Real output = check_result(y);
-  Backend& backend = backend_of(weights_.device);
-  if (!has_work()) {
-    if (y.size() == 0 || options_.accumulate) return;
-    const std::vector<std::byte> zeros(y.bytes());  // The sums have no terms.
-    return backend.upload(region_of(y), zeros.data(), options_.stream);
-  }
+  if (!has_work()) return run_without_work(y);
+  const Residual residual = options_.accumulate
+                                ? Residual{&region_of(y), output}
+                                : Residual{region_or_null(options_.residual), residual_type_};
 
-  Region x_room = find_workspace(y);
-  if (x_bytes() + sums_bytes() > 0)
-    x_room = after(x_room, -start_of(x_room, weights_.device) % kAlignment);
-  const Region sums = after(x_room, x_bytes());
-  const Region scratch = after(sums, sums_bytes());
-  if (gates_sums()) {
-    multiply(sums, Real::kF32, false, x_room, scratch);
-    backend.gate({sums, region_of(y), output, rows_, sums_ / 2, options_.gate, options_.accumulate,
-                  options_.stream, options_.overlap});
-  } else if (adds_segments()) {
-    const Tensor total = tensor_in(sums, y.shape(), "f32", weights_.device);
-    if (options_.accumulate) copy(total, y, options_.stream);
-    multiply(sums, Real::kF32, options_.accumulate, x_room, scratch);
-    // Not `copy`, which saturates where every other product overflows to infinity.
-    copy_elements(y, total, Overflow::kIsInfinite, options_.stream);
-  } else {
-    multiply(region_of(y), output, options_.accumulate, x_room, scratch);
-  }
+  const Region workspace = find_workspace(y);
+  const bool is_divided = x_bytes() + sums_bytes() > 0;
+  const Region x_room =
+      workspace.borrow(is_divided ? -start_of(workspace, weights_.device) % kAlignment : 0);
+  const Region sums = x_room.borrow(x_bytes());
+  const Region scratch = sums.borrow(sums_bytes());
+  if (!is_finished_apart())
+    return multiply({region_of(y), output, residual}, x_room, sums, scratch);
+
+  multiply({sums, Real::kF32, {}}, x_room, sums, scratch);
+  const std::int64_t top_k = std::max<std::int64_t>(top_k_, 1);
+  backend_of(weights_.device)
+      .finish({.sums = sums,
+               .y = region_of(y),
+               .output = output,
+               .rows = rows_ / top_k,
+               .width = result_width(),
+               .gate = fused_gate_ == Gate::kNone ? options_.gate : Gate::kNone,
+               .routing_weights = region_or_null(options_.routing_weights),
+               .top_k = top_k,
+               .residual = residual,
+               .stream = options_.stream,
+               .overlap = options_.overlap});
 }
 
 }  // namespace subtile

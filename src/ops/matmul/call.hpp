@@ -1,6 +1,7 @@
 #pragma once
 
-#include <optional>
+#include <cstdint>
+#include <span>
 
 #include <subtile/matmul.hpp>
 
@@ -8,8 +9,8 @@
 
 namespace subtile {
 
-/// One call of `matmul`, with its arguments checked, as products of the weights' segments. It
-/// borrows the arguments. The workspace is
+/// One call of `matmul`, with its arguments checked, as products of a back end: one for all the
+/// weights, or one for each segment. It borrows the arguments. The workspace is
 ///
 ///     x, if it must be made dense | f32 sums, if they are not yet y | the back end's scratch
 class Call {
@@ -22,34 +23,66 @@ class Call {
   void run(const Tensor& y) const;
 
  private:
+  /// Where a product leaves its results.
+  struct Target {
+    const Region& region;
+    Real type;
+    Residual residual;
+  };
+
   void check_experts();
-  void check_bias() const;
+  void check_routing_weights();
+  void check_bias();
+  void check_residual();
+  void check_result_shape(const Tensor& tensor, std::string_view role) const;
   Real check_result(const Tensor& y) const;
+  void check_apart_from_inputs(const Tensor& written, std::string_view role) const;
+  void choose_fusion();
   Region find_workspace(const Tensor& y) const;
 
+  /// y's extents but the last, and that one.
+  std::span<const std::int64_t> result_tokens() const;
+  std::int64_t result_width() const { return options_.gate == Gate::kNone ? sums_ : sums_ / 2; }
   /// Whether there is any sum of at least one term.
   bool has_work() const { return rows_ > 0 && !weights_.segments.empty(); }
   /// Transposed, each segment has a part of x and adds to all the sums.
-  bool adds_segments() const { return options_.transposed && weights_.segments.size() > 1; }
-  bool fuses_gate() const;
-  bool gates_sums() const { return options_.gate != Gate::kNone && !fuses_gate(); }
+  bool adds_segments() const { return options_.transposed && whole_ == nullptr; }
   bool copies_x() const { return !x_.is_dense() || adds_segments(); }
+  /// Whether `Backend::finish` follows the products.
+  bool is_finished_apart() const { return options_.gate != fused_gate_ || top_k_ != fused_top_k_; }
+  /// The columns that the products write.
+  std::int64_t product_width() const { return fused_gate_ == Gate::kNone ? sums_ : sums_ / 2; }
   std::int64_t x_bytes() const;
   std::int64_t sums_bytes() const;
-  Problem problem_of(const Segment& segment) const;
 
-  Tensor x_for(const Segment& segment, std::int64_t first_row, const Region& room) const;
-  void multiply(const Region& target, Real type, bool accumulates, const Region& x_room,
+  /// Calls `visit(multiplicand, problem, first_row, rows)` for each product.
+  template <class Visit>
+  void for_each_product(const Visit& visit) const;
+  Problem problem_of(std::int64_t rows) const;
+
+  void copy_x(std::int64_t first_row, std::int64_t rows, const Region& room) const;
+  void multiply(const Target& target, const Region& x_room, const Region& sums,
                 const Region& scratch) const;
+  void run_without_work(const Tensor& y) const;
 
   const Tensor& x_;
   const WeightsState& weights_;
   const MatmulOptions& options_;
+  /// What multiplies by all the weights at once, or null.
+  const Multiplicand* whole_;
   Real input_;
-  /// The rows of y, how many of them share a row of x, and the sums in each.
+  Real bias_type_ = Real::kF32;
+  Real residual_type_ = Real::kF32;
+  int expert_bytes_ = 4;
+  /// The rows of sums, how many of them share a row of x, and the sums in each.
   std::int64_t rows_ = 1;
   std::int64_t repeats_ = 1;
   std::int64_t sums_;
+  /// With routing weights, the rows of sums that make one row of y. Otherwise zero.
+  std::int64_t top_k_ = 0;
+  /// The steps that the product takes itself.
+  Gate fused_gate_ = Gate::kNone;
+  std::int64_t fused_top_k_ = 0;
 };
 
 }  // namespace subtile

@@ -5,8 +5,11 @@
 #include <optional>
 #include <utility>
 
+#include <subtile/quantize.hpp>
+
 #include "base/fail.hpp"
 #include "formats/selection.hpp"
+#include "ops/matmul/operand.hpp"
 #include "ops/prepare/source.hpp"
 #include "ops/prepare/weights.hpp"
 #include "runtime/out_of_memory.hpp"
@@ -14,6 +17,8 @@
 
 namespace subtile {
 namespace {
+
+constexpr int kStorageAlignment = 256;
 
 /// Some rows of each expert in a lowering.
 struct Piece {
@@ -39,8 +44,21 @@ Box cut(WeightsState& state, int dimension, Range range) {
   return box;
 }
 
+/// The memory for a matrix: the start of `storage`, or new memory if that is null.
+Region find_storage(const LoweredMatrix& matrix, Device device, const Region* storage) {
+  Backend& backend = backend_of(device);
+  const std::int64_t bytes = backend.prepared_bytes(matrix);
+  if (storage == nullptr) return backend.allocate(bytes);
+  if (storage->bytes < bytes) {
+    fail("the storage has {} bytes, but these weights need {}; see `prepared_bytes`",
+         storage->bytes, bytes);
+  }
+  return storage->subregion(0, bytes);
+}
+
 /// Appends the pieces, which differ only in their rows, as one segment.
-void add_segment(WeightsState& state, const std::vector<Piece>& pieces, Range columns) {
+void add_segment(WeightsState& state, const std::vector<Piece>& pieces, Range columns,
+                 const Region* storage = nullptr) {
   std::int64_t rows = 0;
   for (const Piece& piece : pieces) rows += piece.rows.size();
   const std::int64_t padded = state.padded(rows);
@@ -57,11 +75,9 @@ void add_segment(WeightsState& state, const std::vector<Piece>& pieces, Range co
   const auto some_columns =
       is_cut ? select_columns(*all_columns, columns.start, columns.stop) : nullptr;
   const Lowering& lowering = is_cut ? *some_columns : *all_columns;
-  state.segments.push_back({rows, lowering.matrix(), backend_of(state.device).prepare(lowering)});
-}
-
-Weights finish(WeightsState state) {
-  return Weights(std::make_shared<const WeightsState>(std::move(state)));
+  Region memory = find_storage(lowering.matrix(), state.device, storage);
+  state.segments.push_back(
+      {rows, lowering.matrix(), backend_of(state.device).prepare(lowering, std::move(memory))});
 }
 
 WeightsState describe_weights(const Tensor& tensor, Device device) {
@@ -69,20 +85,49 @@ WeightsState describe_weights(const Tensor& tensor, Device device) {
   return {tensor.shape(), tensor.format(), device};
 }
 
-Weights prepare_box(const Tensor& tensor, WeightsState state, const Box& box) {
-  if (size_of(state.shape) == 0) return finish(std::move(state));
+/// What the weights take on their device, given some rows of them on the host.
+std::int64_t bytes_like(const WeightsState& state, const Tensor& rows) {
+  LoweredMatrix matrix = state.format.codec().lower(packed_matrix(rows))->matrix();
+  matrix.rows = state.experts() * state.padded(state.rows());
+  return backend_of(state.device).prepared_bytes(matrix);
+}
+
+/// The parts side by side, in their own storage. `verb` says what is being done with them.
+WeightsState line_up(const std::vector<Weights>& parts, std::string_view verb) {
+  if (parts.empty()) fail("there are no weights to {}", verb);
+  WeightsState state{parts.front().shape(), parts.front().format(), parts.front().device()};
+  std::int64_t rows = 0;
+  for (const Weights& part : parts) {
+    const WeightsState& own = part.state();
+    if (own.device != state.device || own.is_stack() != state.is_stack() ||
+        own.experts() != state.experts() || own.columns() != state.columns()) {
+      fail("weights of {} on {} cannot be {}ed to {} on {}: they may differ only in N",
+           describe(own.shape), own.device.name(), verb, describe(state.shape),
+           state.device.name());
+    }
+    rows += own.rows();
+    state.segments.insert(state.segments.end(), own.segments.begin(), own.segments.end());
+  }
+  state.shape[state.shape.size() - 2] = rows;
+  return state;
+}
+
+Weights prepare_box(const Tensor& tensor, WeightsState state, const Box& box,
+                    const Region* storage = nullptr) {
+  if (size_of(state.shape) == 0) return make_weights(std::move(state));
   const Source source(tensor, state, box);
   if (const std::optional<DeviceSource> staged = source.stage()) {
-    state.segments.push_back(
-        {box.rows.size(), staged->form.matrix, staged->packer->pack(staged->form, staged->rows)});
+    Region memory = find_storage(staged->form.matrix, state.device, storage);
+    state.segments.push_back({box.rows.size(), staged->form.matrix,
+                              staged->packer->pack(staged->form, staged->rows, std::move(memory))});
   } else {
     const Tensor on_host = to(source.tensor(), Device());
     const auto lowering = tensor.format().codec().lower(packed_matrix(on_host));
     const Box& part = source.box();
     add_segment(state, {{lowering.get(), source.expert_stride(), part.experts.start, part.rows}},
-                part.columns);
+                part.columns, storage);
   }
-  return finish(std::move(state));
+  return make_weights(std::move(state));
 }
 
 bool can_merge(const LoweredMatrix& a, const LoweredMatrix& b) {
@@ -101,6 +146,21 @@ Weights prepare(const Tensor& tensor, Device device) try {
 
 Weights prepare(const Tensor& tensor) { return prepare(tensor, tensor.device()); }
 
+Weights prepare(const Tensor& tensor, const Tensor& storage) try {
+  const Device device = storage.device();
+  WeightsState state = describe_weights(tensor, device);
+  const Region& memory = check_memory(storage, "the storage", device);
+  check_writable(storage, "the storage");
+  if (start_of(memory, device) % kStorageAlignment != 0) {
+    fail("the storage does not start on a multiple of {} bytes", kStorageAlignment);
+  }
+  if (tensor.device() == device) check_apart(storage, "the storage", tensor, "the tensor");
+  const Box box = whole_box(state.shape);
+  return prepare_box(tensor, std::move(state), box, &memory);
+} catch (...) {
+  rethrow_as_error();
+}
+
 Weights prepare(const Tensor& tensor, Device device, const Shard& shard) try {
   WeightsState state = describe_weights(tensor, device);
   const Box box = cut(state, shard.dimension, {shard.start, shard.stop});
@@ -111,11 +171,19 @@ Weights prepare(const Tensor& tensor, Device device, const Shard& shard) try {
 
 std::int64_t prepared_bytes(const Tensor& tensor, Device device) try {
   const WeightsState state = describe_weights(tensor, device);
-  if (tensor.size() == 0) return 0;
-  const Tensor on_host = dense(to(tensor, Device()));
-  LoweredMatrix matrix = tensor.format().codec().lower(packed_matrix(on_host))->matrix();
-  matrix.rows = state.experts() * state.padded(state.rows());
-  return backend_of(device).prepared_bytes(matrix);
+  return tensor.size() == 0 ? 0 : bytes_like(state, dense(to(tensor, Device())));
+} catch (...) {
+  rethrow_as_error();
+}
+
+std::int64_t prepared_bytes(const Extents& shape, const Format& format, Device device) try {
+  if (shape.size() != 2 && shape.size() != 3) {
+    fail("weights must be [N, K] or [E, N, K], but the shape is {}", describe(shape));
+  }
+  part_bytes(shape, format);  // Throws if the format cannot hold the shape.
+  if (size_of(shape) == 0) return 0;
+  // A lowering may read a table or a tensor's scale, so it needs a row with valid bytes.
+  return bytes_like({shape, format, device}, random({1, shape.back()}, format));
 } catch (...) {
   rethrow_as_error();
 }
@@ -133,41 +201,36 @@ Weights Weights::slice(int dimension, std::int64_t start, std::int64_t stop) con
     add_segment(state, {{lowering.get(), state_->padded(segment.rows), box.experts.start, rows}},
                 box.columns);
   }
-  return finish(std::move(state));
+  return make_weights(std::move(state));
 } catch (...) {
   rethrow_as_error();
 }
 
 Weights join(const std::vector<Weights>& parts) try {
-  if (parts.empty()) fail("there are no weights to join");
-  WeightsState state{parts.front().shape(), parts.front().format(), parts.front().device()};
-  std::int64_t rows = 0;
-  std::vector<const Segment*> segments;
-  for (const Weights& part : parts) {
-    const WeightsState& own = part.state();
-    if (own.device != state.device || own.is_stack() != state.is_stack() ||
-        own.experts() != state.experts() || own.columns() != state.columns()) {
-      fail("weights of {} on {} cannot be joined to {} on {}: they may differ only in N",
-           describe(own.shape), own.device.name(), describe(state.shape), state.device.name());
-    }
-    rows += own.rows();
-    for (const Segment& segment : own.segments) segments.push_back(&segment);
+  WeightsState state = line_up(parts, "join");
+  // Neighbours that are laid out alike become one matrix.
+  std::vector<std::unique_ptr<Lowering>> lowerings;
+  std::vector<Piece> pieces;
+  const auto add_pieces = [&] {
+    if (!pieces.empty()) add_segment(state, pieces, {0, state.columns()});
+    pieces.clear();
+    lowerings.clear();
+  };
+  for (const Segment& segment : std::exchange(state.segments, {})) {
+    std::unique_ptr<Lowering> lowering = segment.prepared->read_back();
+    if (!pieces.empty() && !can_merge(lowerings.front()->matrix(), lowering->matrix()))
+      add_pieces();
+    pieces.push_back({lowering.get(), state.padded(segment.rows), 0, {0, segment.rows}});
+    lowerings.push_back(std::move(lowering));
   }
-  state.shape[state.shape.size() - 2] = rows;
+  add_pieces();
+  return make_weights(std::move(state));
+} catch (...) {
+  rethrow_as_error();
+}
 
-  // Neighbours that are laid out alike become one matrix, and so take one launch.
-  for (std::size_t next = 0; next < segments.size();) {
-    const LoweredMatrix& like = segments[next]->matrix;
-    std::vector<std::unique_ptr<Lowering>> lowerings;
-    std::vector<Piece> pieces;
-    for (; next < segments.size() && can_merge(segments[next]->matrix, like); ++next) {
-      const Segment& segment = *segments[next];
-      lowerings.push_back(segment.prepared->read_back());
-      pieces.push_back({lowerings.back().get(), state.padded(segment.rows), 0, {0, segment.rows}});
-    }
-    add_segment(state, pieces, {0, state.columns()});
-  }
-  return finish(std::move(state));
+Weights group(const std::vector<Weights>& parts) try {
+  return make_weights(line_up(parts, "group"));
 } catch (...) {
   rethrow_as_error();
 }

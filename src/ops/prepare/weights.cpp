@@ -1,6 +1,8 @@
 #include "ops/prepare/weights.hpp"
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "ops/prepare/source.hpp"
@@ -23,11 +25,43 @@ bool try_repack(const WeightsState& state, const Tensor& tensor) {
   const std::optional<DeviceSource> staged = Source(tensor, state, whole_box(state.shape)).stage();
   if (!staged || !is_laid_out_alike(target.matrix, staged->form.matrix)) return false;
   staged->packer->repack(*target.prepared, staged->form, staged->rows);
-  target.matrix.column_sources = staged->form.matrix.column_sources;
   return true;
 }
 
+/// The tensor, prepared in the same runs of rows as the weights.
+Weights prepare_alike(const WeightsState& state, const Tensor& tensor) {
+  if (state.segments.size() < 2 || tensor.shape() != state.shape) {
+    return prepare(tensor, state.device);
+  }
+  std::vector<Weights> parts;
+  std::int64_t first = 0;
+  for (const Segment& segment : state.segments) {
+    const Shard rows{state.is_stack() ? 1 : 0, first, first + segment.rows};
+    parts.push_back(prepare(tensor, state.device, rows));
+    first = rows.stop;
+  }
+  return group(parts);
+}
+
+/// Whether reloading in order would overwrite a segment of `source` before it is read.
+bool crosses(const WeightsState& target, const WeightsState& source) {
+  for (auto read = source.segments.begin(); read != source.segments.end(); ++read) {
+    const auto written = std::span(target.segments).first(read - source.segments.begin());
+    if (std::ranges::count(written, read->prepared, &Segment::prepared) > 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+Weights make_weights(WeightsState state) {
+  if (state.segments.size() > 1) {
+    std::vector<GroupPart> parts;
+    for (const Segment& segment : state.segments) parts.push_back({segment.prepared, segment.rows});
+    state.grouped = backend_of(state.device).group(parts, state.is_stack() ? state.experts() : 0);
+  }
+  return Weights(std::make_shared<const WeightsState>(std::move(state)));
+}
 
 void check_is_matrix(const Tensor& tensor) {
   if (tensor.shape().size() != 2) {
@@ -70,7 +104,7 @@ Weights Weights::clone() const try {
   for (const Segment& segment : state_->segments) {
     state.segments.push_back({segment.rows, segment.matrix, segment.prepared->clone()});
   }
-  return Weights(std::make_shared<const WeightsState>(std::move(state)));
+  return make_weights(std::move(state));
 } catch (...) {
   rethrow_as_error();
 }
@@ -89,11 +123,11 @@ void Weights::reload(const Weights& other, Stream stream) const try {
   }
   if (other.state_ == state_) return;
   backend_of(device()).synchronize(stream);
+  const Weights values = crosses(*state_, *other.state_) ? other.clone() : other;
   for (std::size_t index = 0; index < state_->segments.size(); ++index) {
-    const Segment& source = other.state_->segments[index];
-    const Segment& target = state_->segments[index];
-    target.prepared->overwrite(*source.prepared);
-    target.matrix.column_sources = source.matrix.column_sources;
+    const Prepared& source = *values.state_->segments[index].prepared;
+    Prepared& target = *state_->segments[index].prepared;
+    if (&target != &source) target.overwrite(source);
   }
 } catch (...) {
   rethrow_as_error();
@@ -101,7 +135,7 @@ void Weights::reload(const Weights& other, Stream stream) const try {
 
 void Weights::reload(const Tensor& tensor, Stream stream) const try {
   backend_of(device()).synchronize(stream);  // Its work may also be what writes the tensor.
-  if (!try_repack(*state_, tensor)) reload(prepare(tensor, device()), stream);
+  if (!try_repack(*state_, tensor)) reload(prepare_alike(*state_, tensor), stream);
 } catch (...) {
   rethrow_as_error();
 }

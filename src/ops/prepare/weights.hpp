@@ -14,9 +14,10 @@ namespace subtile {
 struct Segment {
   /// Of one expert.
   std::int64_t rows;
-  /// Reloading changes its order of columns, as it changes what `prepared` points to.
-  mutable LoweredMatrix matrix;
-  std::unique_ptr<Prepared> prepared;
+  /// As first prepared. Reloading may since have changed the order of its columns.
+  LoweredMatrix matrix;
+  /// Shared with every group that it is part of.
+  std::shared_ptr<Prepared> prepared;
 };
 
 using detail::WeightsState;
@@ -27,6 +28,8 @@ struct detail::WeightsState {
   Device device;
   /// Side by side along N. There are none if the weights have no elements.
   std::vector<Segment> segments;
+  /// What `Backend::group` made of several segments, or null.
+  std::unique_ptr<Multiplicand> grouped;
 
   bool is_stack() const { return shape.size() == 3; }
   std::int64_t experts() const { return is_stack() ? shape.front() : 1; }
@@ -36,7 +39,15 @@ struct detail::WeightsState {
   std::int64_t padded(std::int64_t count) const {
     return is_stack() ? round_up(count, kExpertRowMultiple) : count;
   }
+  /// What multiplies by all the segments at once, or null if each takes a product of its own.
+  const Multiplicand* whole(bool is_transposed) const {
+    if (segments.size() == 1) return segments.front().prepared.get();
+    return is_transposed ? nullptr : grouped.get();
+  }
 };
+
+/// Weights of a state that lacks only `grouped`.
+Weights make_weights(WeightsState state);
 
 /// Throws unless the tensor has the two dimensions of weights.
 void check_is_matrix(const Tensor& tensor);

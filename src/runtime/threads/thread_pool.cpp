@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <exception>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "runtime/out_of_memory.hpp"
@@ -19,8 +20,14 @@ std::atomic<int> requested_threads = 0;
 /// Zero until it is first needed.
 std::atomic<int> default_threads = 0;
 std::atomic<Executor*> host_executor = nullptr;
+thread_local Executor* scoped_executor = nullptr;
 /// Never destroyed: another thread may still be in a call while the process exits.
 std::atomic<ThreadTeam*> own_team = nullptr;
+
+/// Null where the library's own pool does the work.
+Executor* current_executor() {
+  return scoped_executor != nullptr ? scoped_executor : host_executor.load();
+}
 
 /// A child of `fork` has none of the team's threads, and perhaps a lock that one of them held. So
 /// it abandons the team and later makes its own.
@@ -100,7 +107,7 @@ void set_threads(int count) try {
 }
 
 int threads() try {
-  if (const Executor* executor = host_executor) return std::max(1, executor->threads());
+  if (const Executor* executor = current_executor()) return std::max(1, executor->threads());
   if (const int count = requested_threads) return count;
   if (const int count = default_threads) return count;
   return default_threads = usable_cores();
@@ -110,8 +117,13 @@ int threads() try {
 
 void set_executor(Executor* executor) { host_executor = executor; }
 
+ScopedExecutor::ScopedExecutor(Executor& executor)
+    : outer_(std::exchange(scoped_executor, &executor)) {}
+
+ScopedExecutor::~ScopedExecutor() { scoped_executor = outer_; }
+
 void start_threads() {
-  if (host_executor == nullptr) team().reserve(threads());
+  if (current_executor() == nullptr) team().reserve(threads());
 }
 
 void parallel_for(std::int64_t count, int workers, FunctionRef<void(std::int64_t, int)> task) {
@@ -124,7 +136,7 @@ void parallel_for(std::int64_t count, int workers, FunctionRef<void(std::int64_t
   const Executor::Work work = [](void* context, int worker) noexcept {
     static_cast<Loop*>(context)->work(worker);
   };
-  if (Executor* executor = host_executor) {
+  if (Executor* executor = current_executor()) {
     executor->run(workers, work, &loop);
   } else {
     team().offer(workers, work, &loop);
