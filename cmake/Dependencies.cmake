@@ -1,15 +1,16 @@
-# The two libraries that the compiled parts need. A project that includes this one for its headers
-# can do without them.
+# The libraries that the compiled parts need. A project that includes this one for its headers can
+# do without them.
 find_package(fmt QUIET)
+find_package(RapidJSON QUIET)
 find_package(CLI11 QUIET)
 
 if(SUBTILE_INSTALL OR SUBTILE_BUILD_TESTS OR SUBTILE_PYTHON)
-  foreach(package fmt CLI11)
+  foreach(package fmt RapidJSON CLI11)
     if(NOT ${package}_FOUND)
       message(FATAL_ERROR "subtile needs ${package}, which was not found. On Debian and Ubuntu, "
-                          "run: apt-get install libfmt-dev libcli11-dev")
+                          "run: apt-get install libfmt-dev rapidjson-dev libcli11-dev")
     endif()
   endforeach()
-elseif(NOT fmt_FOUND)
-  message(STATUS "subtile: no fmt, so there is no subtile::subtile, but only the headers")
+elseif(NOT fmt_FOUND OR NOT RapidJSON_FOUND)
+  message(STATUS "subtile: no fmt or RapidJSON, so there is no subtile::subtile, but only the headers")
 endif()

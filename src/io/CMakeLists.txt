@@ -24,6 +24,7 @@ set(sources
   containers/stored_array.cpp
   text.cpp)
 target_sources(subtile_internal PRIVATE ${sources})
+target_include_directories(subtile_internal SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIRS})
 
 # Nothing here touches each weight, and higher levels only make this folder slower to build.
 set_property(SOURCE ${sources} TARGET_DIRECTORY subtile_internal APPEND PROPERTY COMPILE_OPTIONS

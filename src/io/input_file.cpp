@@ -9,7 +9,6 @@
 
 #include "base/fail.hpp"
 #include "io/descriptor.hpp"
-#include "io/limits.hpp"
 #include "io/text.hpp"
 
 namespace subtile::io {
@@ -56,23 +55,6 @@ void release_pages(const Region& file) { madvise(file.base, file.bytes, MADV_DON
 Region region_of(std::string bytes) {
   const auto owner = std::make_shared<std::string>(std::move(bytes));
   return {owner, owner->data(), 0, std::ssize(*owner)};
-}
-
-Region json_text(Region file, std::int64_t limit) {
-  check_limit(file.bytes, limit, "bytes");
-  const std::string_view bytes = text_of(file);
-  const bool is_big_endian = bytes.starts_with("\xFE\xFF");
-  if (!is_big_endian && !bytes.starts_with("\xFF\xFE")) return file;
-  // Escapes take up to three times the room.
-  check_limit(file.bytes, limit / 4, "bytes of UTF-16");
-  std::string text;
-  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const auto stored = number_at<std::uint16_t>(&bytes[at]);
-    const unsigned unit = is_big_endian ? std::rotl(stored, 8) : stored;
-    // JSON has other characters than ASCII only in strings, whose escapes are UTF-16 too.
-    text += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
-  }
-  return region_of(std::move(text));
 }
 
 void check_path(const std::string& path) {

@@ -22,9 +22,6 @@ void release_pages(const Region& file);
 /// Host memory that holds `bytes`.
 Region region_of(std::string bytes);
 
-/// A JSON file as UTF-8, though Windows may have saved it as UTF-16. Throws if it is over `limit`.
-Region json_text(Region file, std::int64_t limit);
-
 inline std::string_view text_of(const Region& region) {
   return {reinterpret_cast<const char*>(region.address()), static_cast<std::size_t>(region.bytes)};
 }

@@ -3,8 +3,21 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <new>
+#include <utility>
+
+// RapidJSON's stack adds to a null pointer before it first allocates, and only compares the sum.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((no_sanitize("pointer-overflow"))), apply_to = function)
+#endif
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 #include "base/fail.hpp"
+#include "io/input_file.hpp"
 #include "io/limits.hpp"
 #include "io/text.hpp"
 
@@ -12,25 +25,13 @@ namespace subtile::io {
 namespace {
 
 constexpr char32_t kReplacement = 0xFFFD;
-constexpr std::string_view kEscapeLetters = "\"\\/bfnrt";
-constexpr std::string_view kEscapedCharacters = "\"\\/\b\f\n\r\t";
 
-bool is_space(char letter) {
-  return letter == ' ' || letter == '\n' || letter == '\r' || letter == '\t';
-}
-
-template <class Number, class... Base>
-std::optional<Number> parse_number(std::string_view text, Base... base) {
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
   Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size()) return {};
   return value;
-}
-
-// The UTF-16 unit of a `\uXXXX` at the start of the text.
-std::optional<std::uint16_t> escaped_unit(std::string_view text) {
-  if (text.size() < 6 || !text.starts_with("\\u")) return {};
-  return parse_number<std::uint16_t>(text.substr(2, 4), 16);
 }
 
 void append_ascii(std::string& json, char32_t character) {
@@ -44,132 +45,92 @@ void append_ascii(std::string& json, char32_t character) {
   }
 }
 
-// Steps over JSON text and checks it on the way.
-class Scanner {
- public:
-  explicit Scanner(std::string_view text) : text_(text) {}
+// RapidJSON does not look at what its allocator returns.
+struct ThrowingAllocator : rapidjson::CrtAllocator {
+  void* Realloc(void* block, std::size_t bytes, std::size_t new_bytes) {
+    void* moved = CrtAllocator::Realloc(block, bytes, new_bytes);
+    if (moved == nullptr) throw std::bad_alloc();
+    return moved;
+  }
+};
 
-  /// The next character that is not a space, or NUL at the end.
-  char peek() {
-    while (at_ < text_.size() && is_space(text_[at_])) ++at_;
-    return current();
+// Reads one value with RapidJSON's SAX interface. It gives `visit` the text of each name and value
+// that lies directly inside, and keeps the value's contents if it is a string.
+class Walker : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Walker> {
+ public:
+  Walker(std::string_view text, FunctionRef<void(std::string_view)> visit)
+      : text_(text), stream_(text.data(), text.size()), visit_(visit) {
+    constexpr unsigned kFlags =
+        rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+    ThrowingAllocator allocator;
+    rapidjson::GenericReader<rapidjson::UTF8<>, rapidjson::UTF8<>, ThrowingAllocator> reader(
+        &allocator);
+    rapidjson::ParseResult result = reader.Parse<kFlags>(stream_, *this);
+    // RapidJSON takes a NUL for the end.
+    if (result && stream_.Tell() != text.size())
+      result.Set(rapidjson::kParseErrorDocumentRootNotSingular, stream_.Tell());
+    if (result) return;
+    const std::string_view before = text.substr(0, result.Offset());
+    const std::string reason = lower_case(rapidjson::GetParseError_En(result.Code()));
+    fail("invalid JSON at line {}, column {}: {}", 1 + std::ranges::count(before, '\n'),
+         before.size() - before.rfind('\n'), reason.substr(0, reason.size() - 1));
   }
 
-  bool take(char letter) {
-    if (peek() != letter) return false;
-    ++at_;
+  bool StartObject() {
+    check_limit(++depth_, kMostNesting, "levels of nesting");
+    if (depth_ == 1) start_ = stream_.Tell();
+    return true;
+  }
+  bool EndObject(rapidjson::SizeType /*members*/) {
+    --depth_;
+    return Default();
+  }
+  bool StartArray() { return StartObject(); }
+  bool EndArray(rapidjson::SizeType items) { return EndObject(items); }
+  bool String(const char* characters, rapidjson::SizeType length, bool /*is_temporary*/) {
+    if (depth_ == 0) contents.assign(characters, length);
+    return Default();
+  }
+  /// Called at the end of every name and value.
+  bool Default() {
+    if (depth_ != 1) return true;
+    const std::size_t first = text_.find_first_not_of(" \t\r\n,:", start_);
+    start_ = stream_.Tell();
+    visit_(text_.substr(first, start_ - first));
     return true;
   }
 
-  std::string_view value(int depth = 0) {
-    const char first = peek();
-    const std::size_t start = at_;
-    if (first == '{' || first == '[') {
-      skip_container(first == '{', depth + 1);
-    } else if (first == '"') {
-      skip_string();
-    } else {
-      skip_scalar();
-    }
-    return text_.substr(start, at_ - start);
-  }
-
-  void expect_end() {
-    peek();
-    if (at_ != text_.size()) refuse("the end");
-  }
+  std::string contents;
 
  private:
-  char current() const { return at_ < text_.size() ? text_[at_] : '\0'; }
-
-  [[noreturn]] void refuse(std::string_view expected) const {
-    const std::string_view before = text_.substr(0, at_);
-    fail("invalid JSON at line {}, column {}: expected {}, found {}",
-         1 + std::count(before.begin(), before.end(), '\n'), at_ - before.rfind('\n'), expected,
-         at_ < text_.size() ? quote(text_.substr(at_, 12)) : "the end");
-  }
-
-  void skip_container(bool is_object, int depth) {
-    if (depth > kMostNesting) check_limit(depth, kMostNesting, "levels of nesting");
-    const char closer = is_object ? '}' : ']';
-    ++at_;
-    if (take(closer)) return;
-    do {
-      if (is_object) {
-        if (peek() != '"') refuse("a name in quotes");
-        skip_string();
-        if (!take(':')) refuse("':'");
-      }
-      value(depth);
-    } while (take(','));
-    if (!take(closer)) refuse(is_object ? "',' or '}'" : "',' or ']'");
-  }
-
-  void skip_string() {
-    for (++at_; current() != '"'; ++at_) {
-      if (static_cast<unsigned char>(current()) < ' ') refuse("a closing quote");
-      if (current() != '\\') continue;
-      const bool is_unit = escaped_unit(text_.substr(at_)).has_value();
-      ++at_;
-      if (!is_unit && kEscapeLetters.find(current()) == std::string_view::npos) refuse("an escape");
-    }
-    ++at_;
-  }
-
-  void skip_digits() {
-    if (current() < '0' || current() > '9') refuse("a value");
-    while (current() >= '0' && current() <= '9') ++at_;
-  }
-
-  void skip_scalar() {
-    if (current() < '0' || current() > '9') {
-      for (const std::string_view word :
-           {"true", "false", "null", "NaN", "Infinity", "-Infinity"}) {
-        if (!text_.substr(at_).starts_with(word)) continue;
-        at_ += word.size();
-        return;
-      }
-      at_ += current() == '-';
-    }
-    if (current() == '0') {
-      ++at_;
-    } else {
-      skip_digits();
-    }
-    if (current() == '.') {
-      ++at_;
-      skip_digits();
-    }
-    if (current() == 'e' || current() == 'E') {
-      ++at_;
-      at_ += current() == '+' || current() == '-';
-      skip_digits();
-    }
-  }
-
   std::string_view text_;
-  std::size_t at_ = 0;
+  rapidjson::MemoryStream stream_;
+  FunctionRef<void(std::string_view)> visit_;
+  int depth_ = 0;
+  std::size_t start_ = 0;
 };
-
-// Removes one `\uXXXX`, or the two of a surrogate pair.
-char32_t take_escaped_character(std::string_view& text) {
-  const char32_t high = escaped_unit(text).value_or(kReplacement);
-  text.remove_prefix(6);
-  if (high < 0xD800 || high >= 0xE000) return high;
-  const char32_t low = escaped_unit(text).value_or(0);
-  if (high >= 0xDC00 || low < 0xDC00 || low >= 0xE000) return kReplacement;
-  text.remove_prefix(6);
-  return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
-}
 
 }  // namespace
 
+Region json_text(Region file, std::int64_t limit) {
+  check_limit(file.bytes, limit, "bytes");
+  rapidjson::MemoryStream bytes(text_of(file).data(), file.bytes);
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> characters(bytes);
+  if (characters.GetType() == rapidjson::kUTF8) {
+    return characters.HasBOM() ? file.subregion(3, file.bytes - 3) : file;
+  }
+  std::string text;
+  for (unsigned character = 0; characters.Peek() != 0; append_utf8(text, character)) {
+    if (!rapidjson::AutoUTF<unsigned>::Decode(characters, &character))
+      fail("it is not valid Unicode");
+  }
+  return region_of(std::move(text));
+}
+
 Json Json::parse(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  Scanner scanner(text);
-  const Json result(scanner.value());
-  scanner.expect_end();
-  return result;
+  const Walker check(text, [](std::string_view) {});
+  text.remove_prefix(text.find_first_not_of(" \t\r\n"));
+  return Json(text.substr(0, text.find_last_not_of(" \t\r\n") + 1));
 }
 
 std::string Json::portable_text() const {
@@ -177,7 +138,7 @@ std::string Json::portable_text() const {
   if (is_object()) {
     JsonObject object;
     for_each_member(
-        [&](const std::string& key, Json value) { object.add(key, value.portable_text()); });
+        [&](std::string_view key, Json value) { object.add(key, value.portable_text()); });
     return object.text();
   }
   if (is_array()) {
@@ -186,25 +147,11 @@ std::string Json::portable_text() const {
     return "[" + result + "]";
   }
   if (is_string()) return json_string(string());
-  return text_ == "NaN" || text_.ends_with("Infinity") ? "null" : std::string(text_);
+  return text_.find_first_of("NI") != std::string_view::npos ? "null" : std::string(text_);
 }
 
 std::string Json::string() const {
-  if (!is_string()) return std::string(text_);
-  std::string result;
-  std::string_view rest = text_.substr(1, text_.size() - 2);
-  while (true) {
-    const std::size_t escape = rest.find('\\');
-    result += rest.substr(0, escape);
-    if (escape == std::string_view::npos) return result;
-    rest.remove_prefix(escape);
-    if (rest[1] == 'u') {
-      append_utf8(result, take_escaped_character(rest));
-    } else {
-      result += kEscapedCharacters[kEscapeLetters.find(rest[1])];
-      rest.remove_prefix(2);
-    }
-  }
+  return is_string() ? Walker(text_, [](std::string_view) {}).contents : std::string(text_);
 }
 
 std::optional<std::int64_t> Json::integer() const {
@@ -228,29 +175,29 @@ std::optional<bool> Json::boolean() const {
 Json Json::operator[](std::string_view key) const {
   std::optional<Json> exact;
   Json other_case;
-  for_each_member([&](const std::string& name, Json value) {
+  for_each_member([&](std::string_view name, Json value) {
     if (name == key) exact = value;
     if (equal_ignoring_case(name, key)) other_case = value;
   });
   return exact.value_or(other_case);
 }
 
-void Json::for_each_member(FunctionRef<void(const std::string&, Json)> visit) const {
-  Scanner scanner(text_);
-  if (!scanner.take('{') || scanner.take('}')) return;
-  do {
-    const Json key(scanner.value());
-    scanner.take(':');
-    visit(key.string(), Json(scanner.value()));
-  } while (scanner.take(','));
+void Json::for_each_member(FunctionRef<void(std::string_view, Json)> visit) const {
+  if (!is_object()) return;
+  std::string_view name;
+  const Walker walker(text_, [&](std::string_view text) {
+    if (name.empty()) {
+      name = text;
+    } else if (const std::string_view key = std::exchange(name, {}); contains(key, "\\")) {
+      visit(Json(key).string(), Json(text));
+    } else {
+      visit(key.substr(1, key.size() - 2), Json(text));
+    }
+  });
 }
 
 void Json::for_each_item(FunctionRef<void(Json)> visit) const {
-  Scanner scanner(text_);
-  if (!scanner.take('[') || scanner.take(']')) return;
-  do {
-    visit(Json(scanner.value()));
-  } while (scanner.take(','));
+  if (is_array()) Walker(text_, [&](std::string_view text) { visit(Json(text)); });
 }
 
 std::vector<std::int64_t> Json::counts(std::string_view what) const {

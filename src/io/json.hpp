@@ -7,19 +7,24 @@
 #include <vector>
 
 #include "base/function_ref.hpp"
+#include "runtime/region.hpp"
 
 namespace subtile::io {
 
+/// A JSON file as UTF-8 without a byte-order mark, from any encoding of Unicode. Throws if it is
+/// over `limit`.
+Region json_text(Region file, std::int64_t limit);
+
 /// A view of one JSON value in text that has been checked, and that the caller keeps alive.
 ///
-/// A library's document tree takes tens of bytes for each byte of a hostile header; a view takes
-/// none. It also reads the `NaN` and `Infinity` that Python writes into `config.json`.
+/// RapidJSON reads the text anew for each question, since its document tree would take several
+/// times the memory of a hostile header. Python's `NaN` and `Infinity` count as numbers.
 class Json {
  public:
   /// Null, which also stands for a member that is absent.
   Json() = default;
 
-  /// Skips a byte-order mark. Throws, with the line, unless the text is one value.
+  /// Throws, with the line, unless the text is one value.
   static Json parse(std::string_view text);
 
   bool is_null() const { return text_ == "null"; }
@@ -43,7 +48,7 @@ class Json {
   Json operator[](std::string_view key) const;
 
   /// These do nothing for a value of another kind.
-  void for_each_member(FunctionRef<void(const std::string&, Json)> visit) const;
+  void for_each_member(FunctionRef<void(std::string_view, Json)> visit) const;
   void for_each_item(FunctionRef<void(Json)> visit) const;
 
   /// The items of an array of at most `kMostRank` counts. Throws, naming `what`, for all else.

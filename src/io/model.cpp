@@ -127,8 +127,8 @@ std::vector<MetadataEntry> Model::metadata() const try {
     entries.push_back({std::string(key.name), key.json()});
   for (const auto& [key, value] : state_->safetensors_metadata)
     entries.push_back({key, io::json_string(value)});
-  state_->config.for_each_member([&](const std::string& key, io::Json value) {
-    entries.push_back({key, value.portable_text()});
+  state_->config.for_each_member([&](std::string_view key, io::Json value) {
+    entries.push_back({std::string(key), value.portable_text()});
   });
   return entries;
 } catch (...) {

@@ -73,7 +73,7 @@ ShardIndex::ShardIndex(Region text)
   std::set<std::string> files;
   std::string_view previous;
   std::int64_t count = 0;
-  weight_map_.for_each_member([&](const std::string& tensor, Json file) {
+  weight_map_.for_each_member([&](std::string_view tensor, Json file) {
     check_limit(++count, kMostTensorsInModel, "tensors or more");
     if (std::exchange(previous, file.text()) == file.text()) return;
     check_limit(file.text().size(), kMostNameBytes, "bytes in one name");
@@ -91,7 +91,7 @@ ShardIndex::ShardIndex(Region text)
 std::vector<StoredArray> ShardIndex::join(std::vector<std::vector<StoredArray>> shards) const {
   // A pool for each shard stays in the cache, where one for the model would not.
   std::vector<ArrayPool> pools(shards.begin(), shards.end());
-  weight_map_.for_each_member([&](const std::string& tensor, Json name) {
+  weight_map_.for_each_member([&](std::string_view tensor, Json name) {
     const std::size_t file = std::ranges::lower_bound(files_, name.string()) - files_.begin();
     if (pools[file].take(tensor) == nullptr) {
       fail("it puts tensor {} in {}, which lacks it", quote(tensor), quote(files_[file]));
@@ -107,7 +107,8 @@ std::vector<StoredArray> ShardIndex::join(std::vector<std::vector<StoredArray>> 
     }
   }
   if (!unlisted.empty()) {
-    weight_map_.for_each_member([&](const std::string& tensor, Json) { unlisted.erase(tensor); });
+    weight_map_.for_each_member(
+        [&](std::string_view tensor, Json) { unlisted.erase(std::string(tensor)); });
   }
 
   std::vector<StoredArray> arrays;

@@ -85,6 +85,7 @@ V2_FILES = {
     "crlf": {"config.json": V2_TEXT.replace("\n", "\r\n").encode()},
     "utf-16": {"config.json": V2_TEXT.encode("utf-16")},
     "utf-16 big-endian": {"config.json": ("\ufeff" + V2_TEXT).encode("utf-16-be")},
+    "utf-16 without a mark": {"config.json": V2_TEXT.encode("utf-16-le")},
     "upper case": {"CONFIG.JSON": V2_TEXT.upper().replace("FALSE", "false").encode()},
     "numbers in quotes": {
         "config.json": {"quantization_config": V2.config | {"group_size": "128"}}

@@ -35,11 +35,11 @@ Json read_header(const Region& file) {
   return header;
 }
 
-StoredArray read_array(std::string name, Json record, const Region& data) {
+StoredArray read_array(std::string_view name, Json record, const Region& data) {
   Json type;
   Json shape;
   Json offsets;
-  record.for_each_member([&](const std::string& key, Json value) {
+  record.for_each_member([&](std::string_view key, Json value) {
     if (equal_ignoring_case(key, "dtype")) type = value;
     if (equal_ignoring_case(key, "shape")) shape = value;
     if (equal_ignoring_case(key, "data_offsets")) offsets = value;
@@ -55,7 +55,7 @@ StoredArray read_array(std::string name, Json record, const Region& data) {
          data.bytes);
   }
 
-  StoredArray array{std::move(name), lower_case(type.string()), shape.counts("its shape"),
+  StoredArray array{std::string(name), lower_case(type.string()), shape.counts("its shape"),
                     data.subregion(range[0], range[1] - range[0])};
   array.is_known = is_safetensors_type(array.type);
   if (!array.is_known) {
@@ -105,10 +105,10 @@ SafetensorsFile read_safetensors(const Region& file) {
   // Room that is never touched costs nothing, while growing would hold two copies at once.
   constexpr std::int64_t kShortestRecord = 48;
   result.arrays.reserve(std::min(kMostTensorsInFile, start / kShortestRecord));
-  header.for_each_member([&](const std::string& name, Json record) {
+  header.for_each_member([&](std::string_view name, Json record) {
     check_limit(name.size(), kMostNameBytes, "bytes in one name");
     if (name == kMetadataKey) {
-      record.for_each_member([&](const std::string& key, Json value) {
+      record.for_each_member([&](std::string_view key, Json value) {
         check_limit(result.metadata.size() + 1, kMostMetadataKeys, "metadata keys or more");
         result.metadata.emplace_back(key, value.string());
       });

@@ -18,7 +18,7 @@ using Keys = std::initializer_list<std::string_view>;
 class Settings {
  public:
   explicit Settings(Json object) {
-    object.for_each_member([&](const std::string& key, Json value) {
+    object.for_each_member([&](std::string_view key, Json value) {
       if (!value.is_null()) members_[lower_case(key)] = value;
       check_limit(members_.size(), kMostMetadataKeys, "keys or more in one object");
     });
@@ -118,10 +118,10 @@ void QuantizationConfig::add(Json object) {
   if (bits == 0) bits = settings.value({"bits", "w_bit", "wbits"}).integer().value_or(0);
   has_act_order |= settings.flag({"desc_act"}) && !settings.flag({"static_groups"});
   add_scale_shape(*this, settings);
-  settings.value({"dynamic"}).for_each_member([&](const std::string&, Json layers) {
+  settings.value({"dynamic"}).for_each_member([&](std::string_view, Json layers) {
     add_scale_shape(*this, Settings(layers));
   });
-  settings.value({"config_groups"}).for_each_member([&](const std::string&, Json group) {
+  settings.value({"config_groups"}).for_each_member([&](std::string_view, Json group) {
     add_config_group(*this, group);
   });
 }

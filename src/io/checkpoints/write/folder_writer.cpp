@@ -62,7 +62,7 @@ class OutputFolder {
 // The origin's configuration with our quantisation in place of its own, at any depth.
 std::string config_members(Json config, std::string_view separator) {
   std::string text;
-  config.for_each_member([&](const std::string& key, Json value) {
+  config.for_each_member([&](std::string_view key, Json value) {
     const std::string name = lower_case(key);
     if (name == "quantization_config" || name == "compression_config") return;
     const bool is_nested = name == "text_config" && value.is_object();
