@@ -7,6 +7,7 @@ add_executable(subtile_cli
   convert.cpp
   demo.cpp
   devices.cpp
+  inputs.cpp
   inspect.cpp
   main.cpp
   matmul.cpp

@@ -6,6 +6,7 @@
 #include <subtile/subtile.hpp>
 
 #include "commands.hpp"
+#include "inputs.hpp"
 #include "measure.hpp"
 
 namespace subtile::cli {
@@ -81,7 +82,7 @@ Layers gather(const Model& model, const Group& group) {
 }
 
 void bench_model(const CommonOptions& common, const BenchOptions& options) {
-  const Model model = load(options.model, common.load);
+  const Model model = load_input(options.model, common.load);
   const std::vector<Group> groups = find_groups(model, options);
   Meter meter(common.device(), common, options);
 

@@ -8,6 +8,7 @@
 #include <subtile/convert.hpp>
 
 #include "commands.hpp"
+#include "inputs.hpp"
 #include "report.hpp"
 
 namespace subtile::cli {
@@ -38,7 +39,7 @@ void summarize(Report& report, const std::vector<ConvertedTensor>& tensors,
 void run_convert(const CommonOptions& common, const ConvertCommandOptions& options) {
   ConvertOptions settings{.tensors = options.tensors, .permute = options.permute};
   if (!options.format.empty()) settings.format = options.format;
-  const Model model = load(options.model, common.load);
+  const Model model = load_input(options.model, common.load);
 
   // Rows are printed as they come, so the columns are sized beforehand.
   std::size_t name_width = 0;

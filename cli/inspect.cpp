@@ -10,6 +10,7 @@
 #include <subtile/weights.hpp>
 
 #include "commands.hpp"
+#include "inputs.hpp"
 #include "report.hpp"
 
 namespace subtile::cli {
@@ -44,7 +45,7 @@ void print_metadata(const Model& model, bool json) {
 }  // namespace
 
 void run_inspect(const CommonOptions& common, const InspectOptions& options) {
-  const Model model = load(options.model, common.load);
+  const Model model = load_input(options.model, common.load);
   if (options.metadata) return print_metadata(model, common.json);
 
   const Device device = common.device();

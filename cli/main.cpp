@@ -13,6 +13,7 @@
 #include <subtile/version.hpp>
 
 #include "commands.hpp"
+#include "inputs.hpp"
 
 namespace subtile::cli {
 namespace {
@@ -68,7 +69,7 @@ void add_common_options(CLI::App& app, CommonOptions& common) {
       ->type_name("T")
       ->check(count_up_to(4096));
   app.add_option_function<std::string>("--activations", set_activations,
-                                       "How far x may be narrowed; the default is exact")
+                                       "The type that x may be quantised to; the default is exact")
       ->type_name("exact|int8|fp8")
       ->check(CLI::IsMember({"exact", "int8", "fp8"}).description(""));
   app.add_option("--gptq-version", common.load.gptq_version,
@@ -210,7 +211,9 @@ int report_failure(const std::string& message, int status) {
 
 int main(int argc, char** argv) {
   using namespace subtile::cli;
+  occupy_closed_streams();
   try {
+    refuse_printing_into(std::vector<std::string>(argv + 1, argv + argc));
     return run(argc, argv);
   } catch (const CLI::ParseError& error) {
     return report_failure(std::string(error.what()) + "; see --help", kBadUsage);

@@ -3,14 +3,14 @@
 #include <subtile/subtile.hpp>
 
 #include "commands.hpp"
+#include "inputs.hpp"
 #include "report.hpp"
 
 namespace subtile::cli {
 namespace {
 
 /// x as f16 if the file has that, and otherwise as f32: NumPy's default is f64.
-Tensor load_input(const std::string& path) {
-  const Tensor stored = load(path).only_tensor();
+Tensor as_activations(const Tensor& stored) {
   // This copies even an f16 or f32 tensor, whose bytes a file need not align.
   return dequantize(stored, stored.format() == Format("f16") ? "f16" : "f32");
 }
@@ -19,8 +19,12 @@ Tensor load_input(const std::string& path) {
 
 void run_matmul(const CommonOptions& common, const MatmulCommandOptions& options) {
   const Device device = common.device();
-  const Tensor stored = load(options.model, common.load)[options.tensor];
-  const Tensor x = to(load_input(options.input), device);
+  const Model model = load_input(options.model, common.load);
+  const Tensor stored = model[options.tensor];
+  const Model input = load_input(options.input);
+  refuse_replacing(model, options.output);
+  refuse_replacing(input, options.output);
+  const Tensor x = to(as_activations(input.only_tensor()), device);
   const Weights weights = prepare(stored, device);
   const MatmulOptions settings{.activations = common.activations};
   const Tensor y = matmul(x, weights, settings);

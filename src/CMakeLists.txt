@@ -25,7 +25,8 @@ add_library(subtile::subtile ALIAS subtile)
 target_link_libraries(subtile PUBLIC subtile::core PRIVATE $<BUILD_INTERFACE:$<LINK_ONLY:subtile_internal>>)
 target_compile_features(subtile PUBLIC cxx_std_20)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(subtile PRIVATE LINKER:--version-script=${exports})
+# The library's threads and its SIGBUS handler outlive a `dlclose`, so its code must too.
+target_link_options(subtile PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 # SOVERSION goes up in each release that changes the layout of a C++ type; see docs/compatibility.md.
 set_target_properties(subtile PROPERTIES
   LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} VERSION ${PROJECT_VERSION} SOVERSION 1)

@@ -40,7 +40,7 @@ struct ModelState;
 }
 
 /// Named tensors in memory-mapped files. Copies share the mapping, and any number of threads may
-/// use a model at once. The files must not be changed in place while it, or a tensor of it, lives.
+/// use a model at once. A call that reads a file which has since been changed in place throws.
 class SUBTILE_API Model {
  public:
   /// A read-only view on the CPU, which keeps its file mapped. The name may be in another letter

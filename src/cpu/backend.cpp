@@ -104,9 +104,10 @@ class CpuBackend final : public Backend {
 
   // Fresh pages would cost more than a small product, so each thread keeps its last scratch.
   Region scratch(std::int64_t bytes, Stream) override {
-    thread_local Region kept;
-    if (kept.owner.use_count() != 1 || kept.bytes < bytes) kept = allocate_memory(bytes);
-    return kept.subregion(0, bytes);
+    if (bytes > kMostCachedScratchBytes) return allocate_memory(bytes);
+    thread_local Region cached;
+    if (cached.owner.use_count() != 1 || cached.bytes < bytes) cached = allocate_memory(bytes);
+    return cached.subregion(0, bytes);
   }
 
   void upload(const Region& target, const void* source, Stream) override {
@@ -148,7 +149,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 Backend* find_backend(int index) {
-  static CpuBackend backend;
+  // Never destroyed: another thread may still be in a call while the process exits.
+  static auto& backend = *new CpuBackend;
   return index == 0 ? &backend : nullptr;
 }
 

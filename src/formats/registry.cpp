@@ -5,12 +5,13 @@ namespace subtile {
 namespace {
 
 const std::vector<CodecPointer>& named_codecs() {
-  static const std::vector<CodecPointer> codecs = [] {
+  // Never destroyed: another thread may still be in a call while the process exits.
+  static const auto& codecs = *[] {
     std::vector<CodecPointer> all;
     for (const auto& family : {element_codecs(), ggml::block_codecs(), fp4_codecs()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
-    return all;
+    return new std::vector(std::move(all));
   }();
   return codecs;
 }

@@ -17,6 +17,8 @@ set(sources
   model_files.cpp
   containers/npy.cpp
   output_file.cpp
+  output_folder.cpp
+  deferred_signals.cpp
   checkpoints/write/bitsandbytes.cpp
   checkpoints/write/compressed_tensors.cpp
   containers/safetensors.cpp

@@ -2,17 +2,35 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <new>
 
 #include "base/fail.hpp"
 #include "io/descriptor.hpp"
 #include "io/text.hpp"
+#include "runtime/mapped_file.hpp"
 
 namespace subtile::io {
 namespace {
+
+// A file of up to this size is read about as fast as it is mapped, and then cannot change.
+constexpr std::int64_t kMostCopiedBytes = 256 << 10;
+
+Region read_whole(const Descriptor& file, std::int64_t size) {
+  void* base = nullptr;
+  if (posix_memalign(&base, getpagesize(), size) != 0) throw std::bad_alloc();
+  Region region{.owner = {base, std::free}, .base = base, .bytes = size};
+  for (std::int64_t done = 0; done < size;) {
+    const ssize_t count = read(file.number(), region.address() + done, size - done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) fail("cannot read it: {}", count < 0 ? system_reason() : "it has got shorter");
+    done += count;
+  }
+  return region;
+}
 
 // What a failed download leaves under the name of the real file.
 void refuse_stand_in(std::string_view bytes) {
@@ -43,14 +61,11 @@ Region map_file(const std::string& path) {
   const std::int64_t size = status.st_size;
   if (size == 0) fail("the file is empty");
 
-  void* base = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (base == MAP_FAILED) fail("cannot map its {} bytes: {}", size, system_reason());
-  Region region{{base, [size](void* address) { munmap(address, size); }}, base, 0, size};
+  Region region = size <= kMostCopiedBytes ? read_whole(file, size)
+                                           : map_open_file(file.number(), status, path);
   refuse_stand_in(text_of(region));
   return region;
 }
-
-void release_pages(const Region& file) { madvise(file.base, file.bytes, MADV_DONTNEED); }
 
 Region region_of(std::string bytes) {
   const auto owner = std::make_shared<std::string>(std::move(bytes));

@@ -12,12 +12,9 @@ namespace subtile::io {
 
 static_assert(std::endian::native == std::endian::little, "model files are used as they lie");
 
-/// A whole regular file, read-only. Throws, leaving the path for the caller to add, if it cannot be
-/// opened or is only a stand-in for the real file, as a Git LFS pointer is.
+/// A whole regular file, to be read under a `FileGuard`. Throws, leaving the path for the caller to
+/// add, if it cannot be opened or is only a stand-in for the real file, as a Git LFS pointer is.
 Region map_file(const std::string& path);
-
-/// Lets the system take back the pages of a `map_file` that have been read. They stay readable.
-void release_pages(const Region& file);
 
 /// Host memory that holds `bytes`.
 Region region_of(std::string bytes);

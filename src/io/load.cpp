@@ -9,6 +9,7 @@
 #include "io/model.hpp"
 #include "io/model_files.hpp"
 #include "io/text.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 
 namespace subtile {
@@ -20,6 +21,7 @@ void add_file(ModelState& state, const std::string& path, FunctionRef<void(const
   in_file(path, [&] {
     state.mappings.push_back(map_file(path));
     state.files.push_back(path);
+    const FileGuard guard({&state.mappings.back(), 1});
     read(state.mappings.back());
     release_pages(state.mappings.back());
   });
@@ -146,6 +148,7 @@ void load_safetensors(ModelState& state, const std::string& path, bool is_whole_
   config.was_postprocessed = std::ranges::any_of(contents.metadata, [](const auto& entry) {
     return entry.first == "quantization_config" || entry.first == "_quantization_metadata";
   });
+  const FileGuard guard(state.mappings);
   in_file(path, [&] { state.set_entries(assemble(contents, config)); });
   state.safetensors_metadata = std::move(contents.metadata);
   state.container = "safetensors";

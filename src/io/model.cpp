@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "io/text.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 
 namespace subtile {
@@ -122,6 +123,7 @@ const std::string& Model::container() const { return state_->container; }
 const std::vector<std::string>& Model::files() const { return state_->files; }
 
 std::vector<MetadataEntry> Model::metadata() const try {
+  const FileGuard guard(state_->mappings);
   std::vector<MetadataEntry> entries;
   for (const io::GgufKey& key : state_->gguf_keys)
     entries.push_back({std::string(key.name), key.json()});

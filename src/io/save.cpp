@@ -10,6 +10,7 @@
 #include "io/input_file.hpp"
 #include "io/limits.hpp"
 #include "io/text.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 
@@ -81,6 +82,7 @@ std::string objection(Container container, const PlannedTensor& tensor) {
 void write_model(const std::string& path, const Output& output) {
   const Container container = container_of(path, output.main_format);
   in_file(path, [&] {
+    const FileGuard guard(output.origin.mappings);
     check_tensors(container, output.tensors);
     if (is_folder(container)) return write_folder(path, output, plan_of(container));
     if (is_folder(path)) fail("it is a folder, so no file can take its name");
@@ -92,6 +94,7 @@ void write_model(const std::string& path, const Output& output) {
     } else {
       write_one_safetensors(file, output);
     }
+    FileGuard::check(output.origin.mappings);
     file.commit(path);
   });
 }
@@ -104,10 +107,14 @@ void save(const std::string& path, const std::vector<NamedTensor>& tensors) try 
   }
   std::vector<io::PlannedTensor> planned;
   planned.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors)
+  ModelState origin;
+  for (const auto& [name, tensor] : tensors) {
     planned.push_back({name, tensor.shape(), tensor.format()});
+    const std::vector<Region>& parts = tensor.state().parts;
+    origin.mappings.insert(origin.mappings.end(), parts.begin(), parts.end());
+  }
   const auto source = [&](std::size_t index) { return dense(to(tensors[index].tensor, Device())); };
-  io::write_model(path, {std::move(planned), source, ModelState()});
+  io::write_model(path, {std::move(planned), source, origin});
 } catch (...) {
   rethrow_as_error();
 }

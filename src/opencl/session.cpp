@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/backend.hpp"
+
 namespace subtile::opencl {
 namespace {
 
@@ -127,6 +129,7 @@ Region Session::allocate(std::int64_t bytes) const {
 
 // Creating and releasing a buffer can take a GPU driver longer than a product, so a few are kept.
 Region Session::scratch(std::int64_t bytes, Stream stream) {
+  if (bytes > kMostCachedScratchBytes) return allocate(bytes);
   Scratch found{queue(stream)};
   {
     const std::scoped_lock lock(scratch_mutex_);

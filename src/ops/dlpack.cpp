@@ -8,6 +8,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "ops/dlpack_abi.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 
@@ -177,30 +178,32 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) try {
         "DLPack cannot start inside a byte, as this view does; `dense` makes a copy that does not");
   }
   const std::int64_t first_byte = placement.storage.offset + placement.offset * bits / 8;
+  FileGuard::check({&placement.storage, 1});
+  tolerate_writes(placement.storage);  // PyTorch, for one, ignores the read-only flag.
   const bool is_handle = !has_addresses(tensor.device());
 
   // Some libraries ignore the offset, so only a handle leaves anything to it.
   void* const data = static_cast<std::byte*>(placement.storage.base) + (is_handle ? 0 : first_byte);
   const bool is_empty = tensor.size() == 0;
 
-  auto* const kept = new Export{tensor, tensor.shape(), placement.strides};
-  kept->managed = {
+  auto* const exported = new Export{tensor, tensor.shape(), placement.strides};
+  exported->managed = {
       .major = kMajor,
       .minor = kMinor,
-      .context = kept,
+      .context = exported,
       .deleter = [](Managed* self) { delete static_cast<Export*>(self->context); },
       .flags = tensor.state().is_writable ? 0 : kReadOnly,
       .data = is_empty ? nullptr : data,
       .device_type = static_cast<std::int32_t>(tensor.device().kind()),
       .device_index = tensor.device().index(),
-      .rank = static_cast<std::int32_t>(kept->shape.size()),
+      .rank = static_cast<std::int32_t>(exported->shape.size()),
       .code = code_of(tensor.format()),
       .bits = static_cast<std::uint8_t>(bits),
       .lanes = 1,
-      .shape = kept->shape.data(),
-      .strides = kept->strides.data(),
+      .shape = exported->shape.data(),
+      .strides = exported->strides.data(),
       .byte_offset = static_cast<std::uint64_t>(is_handle && !is_empty ? first_byte : 0)};
-  return reinterpret_cast<DLManagedTensorVersioned*>(&kept->managed);
+  return reinterpret_cast<DLManagedTensorVersioned*>(&exported->managed);
 } catch (...) {
   rethrow_as_error();
 }

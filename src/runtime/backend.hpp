@@ -20,6 +20,10 @@ namespace subtile {
 /// A stack of experts is prepared as one matrix, each expert's rows padded to a multiple of this.
 inline constexpr int kExpertRowMultiple = 32;
 
+/// The most scratch that a back end keeps for a later call. A product that needs more takes so long
+/// that allocating hardly counts.
+inline constexpr std::int64_t kMostCachedScratchBytes = 32 << 20;
+
 /// How a matrix divides into experts. Each row of y takes one of them.
 struct Stack {
   /// Zero where the matrix is multiplied whole.

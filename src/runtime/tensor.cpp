@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 
 namespace subtile {
@@ -116,6 +117,7 @@ void* Tensor::data() const try {
     fail("{} is held in {} separate arrays, so it has no one address", format().name(),
          state_->parts.size());
   }
+  FileGuard::check(state_->parts);
   const Region& part = state_->parts.front();
   if (!has_addresses(device()) && part.offset != 0) {
     fail("this view starts {} bytes into its OpenCL buffer; copy it to get a cl_mem", part.offset);

@@ -34,6 +34,23 @@ class Files : public testing::Test {
   std::string folder_ = testing::TempDir() + "subtile-XXXXXX";
 };
 
+TEST_F(Files, OneThatShrinksDuringACallIsAnError) {
+  // The library hands its work over after it has looked at the file, and before it reads that.
+  struct Truncating : Executor {
+    int threads() const override { return 2; }
+    void run(int count, Work work, void* context) override {
+      std::filesystem::resize_file(file, 1000);
+      for (int index = 0; index < count; ++index) work(context, index);
+    }
+    std::string file;
+  } executor;
+  executor.file = path("w.npy");
+  save(executor.file, random({1024, 512}, "f32"));
+  const Tensor tensor = load(executor.file).only_tensor();
+  const ScopedExecutor scope(executor);
+  EXPECT_REFUSAL(prepare(tensor), "w.npy has changed since it was opened");
+}
+
 TEST_F(Files, EveryFormatComesBackFromSafetensors) {
   std::mt19937 dice(1);
   std::vector<NamedTensor> tensors;

@@ -60,7 +60,7 @@ class CpuCopier final : public Copier {
 }  // namespace
 
 Copier& find_copier(int /*index*/) {
-  static CpuCopier copier;
+  static auto& copier = *new CpuCopier;  // Like the back end, never destroyed.
   return copier;
 }
 

@@ -11,6 +11,7 @@
 #include "io/text.hpp"
 #include "ops/convert/convert_choice.hpp"
 #include "ops/convert/relative_error.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 
@@ -75,10 +76,24 @@ void check_nothing_is_lost(const Model& model, const std::string& path, std::siz
   }
 }
 
+/// A model may be converted in place, but not into something that its neighbours do not describe.
+void check_still_fits(const Model& model, const std::string& path,
+                      const std::vector<io::PlannedTensor>& tensors) {
+  if (!io::is_same_file(model.files().front(), path)) return;
+  const auto is_quantized = [](const auto& tensor) { return tensor.format.is_quantized(); };
+  const bool changes_container = !io::lower_case(path).ends_with("." + model.container());
+  if (changes_container ||
+      (!model.state().config.is_null() && std::ranges::any_of(tensors, is_quantized))) {
+    fail("{} is the model's own file, and replacing it would {}; choose another name",
+         printable(path), changes_container ? "lose its metadata" : "contradict its config.json");
+  }
+}
+
 }  // namespace
 
 std::vector<ConvertedTensor> convert(const Model& model, const std::string& path,
                                      const ConvertOptions& options) try {
+  const FileGuard guard(model.state().mappings);
   const std::vector<const TensorInfo*> chosen = chosen_tensors(model, options.tensors);
   const ConversionRequest request(io::container_of(path, options.format), options.format,
                                   !options.tensors.empty() || model.container() == "npy");
@@ -101,10 +116,12 @@ std::vector<ConvertedTensor> convert(const Model& model, const std::string& path
     });
   }
 
+  check_still_fits(model, path, planned);
+
   std::int64_t bytes_read = 0;
   const auto produce = [&](std::size_t index) {
     if (bytes_read >= kReleaseBytes) {
-      for (const Region& file : model.state().mappings) io::release_pages(file);
+      for (const Region& file : model.state().mappings) release_pages(file);
       bytes_read = 0;
     }
     ConvertedTensor& report = reports[index];

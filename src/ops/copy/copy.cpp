@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "ops/copy/transfer.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 
@@ -39,6 +40,7 @@ Route choose_route(const Tensor& target, const Tensor& source) {
 
 /// A dense copy. The bits that pad its last byte are zero, so that it always saves the same.
 Tensor gather(const Tensor& tensor, Device device, Stream stream) {
+  const FileGuard guard(tensor);
   Tensor result = empty(tensor.shape(), tensor.format(), device);
   if (tensor.is_dense()) {
     copy_bytes(result, tensor, stream);
@@ -65,6 +67,7 @@ bool is_copy_queued(const Tensor& target, const Tensor& source) {
 }
 
 void copy(const Tensor& target, const Tensor& source, Stream stream) try {
+  const FileGuard guard(source);
   switch (choose_route(target, source)) {
     case Route::kNone: return;
     case Route::kQuantized: return copy_quantized(target, source, stream);

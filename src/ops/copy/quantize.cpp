@@ -7,6 +7,7 @@
 #include "ops/copy/copy.hpp"
 #include "ops/copy/row_chunks.hpp"
 #include "ops/prepare/weights.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 
@@ -68,6 +69,7 @@ void check_is_writable(const Format& format) {
 
 Tensor quantize(const Tensor& tensor, const Format& format) try {
   if (tensor.format() == format) return tensor;
+  const FileGuard guard(tensor);
   check_is_writable(format);
   Tensor result = empty(tensor.shape(), format, tensor.device());
   if (!format.is_quantized() || tensor.size() == 0 ||
@@ -80,6 +82,7 @@ Tensor quantize(const Tensor& tensor, const Format& format) try {
 }
 
 Tensor dequantize(const Tensor& tensor, const Format& format) try {
+  const FileGuard guard(tensor);
   real_type(format, "the result of dequantize");
   Tensor result = empty(tensor.shape(), format, tensor.device());
   if (tensor.size() == 0) return result;

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "ops/copy/copy.hpp"
 #include "ops/matmul/operand.hpp"
+#include "runtime/mapped_file.hpp"
 
 namespace subtile {
 namespace {
@@ -294,6 +295,11 @@ void Call::run_without_work(const Tensor& y) const {
 }
 
 void Call::run(const Tensor& y) const {
+  const FileGuard x_guard(x_);
+  const FileGuard bias_guard(options_.bias);
+  const FileGuard experts_guard(options_.experts);
+  const FileGuard routing_weights_guard(options_.routing_weights);
+  const FileGuard residual_guard(options_.residual);
   const Real output = check_result(y);
   if (!has_work()) return run_without_work(y);
   const Residual residual = options_.accumulate

@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "ops/prepare/weights.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 #include "runtime/threads/thread_pool.hpp"
@@ -57,6 +58,7 @@ std::vector<std::int64_t> spread(std::int64_t count, std::int64_t extent) {
 
 /// One row of an f16, bf16 or f32 tensor on any device.
 std::vector<float> read_row(const Tensor& tensor, std::int64_t row) {
+  const FileGuard guard(tensor);
   const std::int64_t columns = tensor.shape().back();
   std::vector<float> values(columns);
   if (columns == 0) return values;
@@ -86,6 +88,7 @@ double ratio(double error, double size) { return error == 0 ? 0 : error / size; 
 
 Reference::Reference(const Tensor& x, const Tensor& weights, std::int64_t most_outputs) try {
   check_is_matrix(weights);
+  const FileGuard guard(weights);
   ReferenceState state{real_type(x.format(), "x"), product_shape(x.shape(), weights.shape())};
   if (most_outputs < 1) fail("a reference needs at least 1 output, not {}", most_outputs);
 

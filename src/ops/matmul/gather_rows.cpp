@@ -6,12 +6,14 @@
 #include "base/fail.hpp"
 #include "ops/matmul/operand.hpp"
 #include "ops/prepare/weights.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 
 namespace subtile {
 
 void gather_rows(const Weights& weights, const Tensor& indices, const Tensor& rows,
                  Stream stream) try {
+  const FileGuard guard(indices);
   const WeightsState& state = weights.state();
   if (state.is_stack()) {
     fail("rows are gathered from a matrix [N, K], but the weights are {}", describe(state.shape));

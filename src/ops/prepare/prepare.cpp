@@ -12,6 +12,7 @@
 #include "ops/matmul/operand.hpp"
 #include "ops/prepare/source.hpp"
 #include "ops/prepare/weights.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 
@@ -115,6 +116,7 @@ WeightsState line_up(const std::vector<Weights>& parts, std::string_view verb) {
 Weights prepare_box(const Tensor& tensor, WeightsState state, const Box& box,
                     const Region* storage = nullptr) {
   if (size_of(state.shape) == 0) return make_weights(std::move(state));
+  const FileGuard guard(tensor);
   const Source source(tensor, state, box);
   if (const std::optional<DeviceSource> staged = source.stage()) {
     Region memory = find_storage(staged->form.matrix, state.device, storage);
@@ -170,6 +172,7 @@ Weights prepare(const Tensor& tensor, Device device, const Shard& shard) try {
 }
 
 std::int64_t prepared_bytes(const Tensor& tensor, Device device) try {
+  const FileGuard guard(tensor);
   const WeightsState state = describe_weights(tensor, device);
   return tensor.size() == 0 ? 0 : bytes_like(state, dense(to(tensor, Device())));
 } catch (...) {

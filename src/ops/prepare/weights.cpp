@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "ops/prepare/source.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 
@@ -134,6 +135,7 @@ void Weights::reload(const Weights& other, Stream stream) const try {
 }
 
 void Weights::reload(const Tensor& tensor, Stream stream) const try {
+  const FileGuard guard(tensor);
   backend_of(device()).synchronize(stream);  // Its work may also be what writes the tensor.
   if (!try_repack(*state_, tensor)) reload(prepare_alike(*state_, tensor), stream);
 } catch (...) {

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <list>
 
 #include "base/fail.hpp"
 #include "io/checkpoints/read/config.hpp"
 #include "io/model_files.hpp"
+#include "io/output_folder.hpp"
 #include "io/text.hpp"
+#include "runtime/mapped_file.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile::io {
@@ -19,45 +19,6 @@ namespace {
 constexpr std::int64_t kShardBytes = 5'000'000'000;
 // With five arrays to a tensor, a shard's header stays well inside the limits.
 constexpr std::size_t kShardTensors = 20'000;
-
-// Files that get their names, and their folder, only when all of them are complete.
-class OutputFolder {
- public:
-  explicit OutputFolder(const std::string& path)
-      : path_(path.substr(0, path.find_last_not_of('/') + 1)) {
-    if (is_regular_file(path_) || !Folder(path).names().empty()) {
-      fail("it exists and is not an empty folder; remove it, or choose another name");
-    }
-  }
-
-  OutputFile& add(std::string name) {
-    names_.push_back(std::move(name));
-    return files_.emplace_back(folder_of(path_));
-  }
-
-  void commit() {
-    const std::string temporary = temporary_path_in(folder_of(path_)) + "/";
-    // Made first, since cleaning up must also work once memory has run out.
-    std::vector<std::string> paths;
-    paths.reserve(names_.size());
-    for (const std::string& name : names_) paths.push_back(temporary + name);
-    if (mkdir(temporary.c_str(), 0777) != 0) fail("cannot create it: {}", system_reason());
-    try {
-      for (auto path = paths.begin(); OutputFile& file : files_) file.commit(*path++);
-      if (std::rename(temporary.c_str(), path_.c_str()) != 0)
-        fail("cannot create it: {}", system_reason());
-    } catch (...) {
-      for (const std::string& path : paths) unlink(path.c_str());
-      rmdir(temporary.c_str());
-      throw;
-    }
-  }
-
- private:
-  std::string path_;
-  std::vector<std::string> names_;
-  std::list<OutputFile> files_;
-};
 
 // The origin's configuration with our quantisation in place of its own, at any depth.
 std::string config_members(Json config, std::string_view separator) {
@@ -176,6 +137,7 @@ void write_folder(const std::string& path, const Output& output, const FolderPla
                       .add("weight_map", weight_map.text())
                       .text());
   }
+  FileGuard::check(output.origin.mappings);
   folder.commit();
 }
 

@@ -7,7 +7,7 @@
 
 namespace subtile::io {
 
-/// Writes a model as a new folder: the weights, in shards if they are large,
+/// Writes a model into a new or empty folder: the weights, in shards if they are large,
 /// `config.json`, and the tokenizer and other small files from beside the origin's configuration.
 /// Throws if the folder exists and is not empty.
 void write_folder(const std::string& path, const Output& output, const FolderPlan& plan);
