@@ -5,7 +5,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(subtile_python NB_SUPPRESS_WARNINGS
-  bindings/capsules.cpp bindings/module.cpp bindings/openmp.cpp)
+  bindings/capsules.cpp bindings/gil.cpp bindings/module.cpp bindings/openmp.cpp)
 target_link_libraries(subtile_python PRIVATE subtile::subtile ${CMAKE_DL_LIBS})
 set_target_properties(subtile_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/subtile)

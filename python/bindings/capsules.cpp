@@ -15,9 +15,6 @@ namespace nb = nanobind;
 using nb::dlpack::dltensor;
 using nb::dlpack::dtype_code;
 
-constexpr std::uint64_t kReadOnly = 1;
-constexpr std::uint64_t kIsCopied = 2;
-
 /// `DLManagedTensor`.
 struct Unversioned {
   static constexpr const char* kName = "dltensor";
@@ -144,10 +141,10 @@ Tensor from_capsule(nb::handle capsule) {
   return *std::move(tensor);
 }
 
-nb::object to_capsule(const Tensor& tensor, bool is_versioned, bool is_copy) {
+nb::object to_capsule(const Tensor& tensor, bool is_versioned, std::uint64_t flags) {
   if (is_versioned) {
     Versioned* const managed = describe(tensor);
-    if (is_copy) managed->flags |= kIsCopied;
+    managed->flags |= flags;
     return make_capsule(managed);
   }
   if (is_read_only(tensor)) {

@@ -16,6 +16,7 @@
 #include <subtile/subtile.hpp>
 
 #include "capsules.hpp"
+#include "gil.hpp"
 #include "openmp.hpp"
 
 namespace subtile::python {
@@ -24,7 +25,7 @@ namespace {
 namespace nb = nanobind;
 using namespace nb::literals;
 using Name = const std::string&;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<ReleasedGil>;
 
 Stream stream_of(std::uintptr_t handle) { return {reinterpret_cast<void*>(handle)}; }
 
@@ -86,9 +87,13 @@ nb::object export_tensor(Tensor tensor, std::optional<std::intptr_t> stream,
   if (moves && (*device != Pair(1, 0) || !wants_copy.value_or(true))) {
     throw nb::buffer_error("a tensor is exported on its own device, or as a copy on the CPU");
   }
-  const bool is_copy = moves || wants_copy.value_or(false);
+  // PyTorch ignores the read-only flag, and no other library would notice that a file has changed
+  // under a view of it. So read-only memory is lent only to a caller who forbids a copy.
+  const bool is_protected = !moves && !wants_copy && tensor.device() == Device() &&
+                            !tensor.format().is_quantized() && is_read_only(tensor);
+  const bool is_copy = moves || wants_copy.value_or(is_protected);
   if (is_copy && !tensor.format().is_quantized()) {
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     const Tensor source = tensor;
     tensor = empty(source.shape(), source.format(), moves ? Device() : source.device());
     copy(tensor, source);
@@ -97,10 +102,11 @@ nb::object export_tensor(Tensor tensor, std::optional<std::intptr_t> stream,
   // waiting, but cannot know of a copy.
   const DeviceKind kind = tensor.device().kind();
   if (kind != DeviceKind::kCuda || (stream.value_or(1) != 1 && (stream != -1 || is_copy))) {
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     synchronize(tensor.device());
   }
-  return to_capsule(tensor, max_version && std::get<0>(*max_version) >= 1, is_copy);
+  return to_capsule(tensor, max_version && std::get<0>(*max_version) >= 1,
+                    (is_copy ? kIsCopied : 0) | (is_protected ? kReadOnly : 0));
 } catch (const Error& error) {
   throw nb::buffer_error(error.what());  // The protocol's way to refuse.
 }
@@ -127,16 +133,15 @@ Tensor take_rows(const Tensor& tensor, const std::vector<std::int64_t>& rows) {
 }
 
 template <class Class>
-nb::class_<Class> bind_values(nb::module_& module, const char* name) {
-  return nb::class_<Class>(module, name)
-      .def_prop_ro("shape", [](const Class& self) { return tuple_of(self.shape()); })
+nb::class_<Class> bind_values(nb::class_<Class> bound) {
+  return bound.def_prop_ro("shape", [](const Class& self) { return tuple_of(self.shape()); })
       .def_prop_ro("format", [](const Class& self) { return self.format().name(); })
       .def_prop_ro("device", [](const Class& self) { return self.device().name(); })
       .def_prop_ro("bytes", &Class::bytes);
 }
 
 void bind_tensors(nb::module_& module) {
-  bind_values<Tensor>(module, "Tensor")
+  bind_values(nb::class_<Tensor>(module, "Tensor", nb::dynamic_attr()))
       .def_prop_ro("strides", [](const Tensor& self) { return tuple_of(self.strides()); })
       .def_prop_ro("size", &Tensor::size)
       .def_prop_ro("is_dense", &Tensor::is_dense)
@@ -146,17 +151,10 @@ void bind_tensors(nb::module_& module) {
       .def("broadcast", &Tensor::broadcast, "shape"_a)
       .def("__getitem__", select)
       .def(
-          "__repr__", [](const Tensor& self) { return to_string(self); }, Unlocked())
+          "_show", [](const Tensor& self) { return to_string(self); }, Unlocked())
       .def("__dlpack_device__", dlpack_device)
-      .def("__dlpack__", export_tensor, nb::kw_only(), "stream"_a = nb::none(),
-           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def(
-          "__array__",
-          [](nb::handle self, nb::handle type, nb::handle is_copied) {
-            const nb::module_ numpy = nb::module_::import_("numpy");
-            return numpy.attr("array")(numpy.attr("from_dlpack")(self), type, "copy"_a = is_copied);
-          },
-          "dtype"_a = nb::none(), "copy"_a = nb::none());
+      .def("_export", export_tensor, "stream"_a.none(), "max_version"_a.none(),
+           "dl_device"_a.none(), "copy"_a.none());
 
   module.def("from_capsule", from_capsule);
   module.def("view", view_bytes);
@@ -189,20 +187,17 @@ void bind_tensors(nb::module_& module) {
       Unlocked());
 }
 
-void reload(const Weights& weights, nb::handle source, std::uintptr_t stream) {
-  const auto unlocked_reload = [&](const auto& values) {
-    const nb::gil_scoped_release unlocked;
-    weights.reload(values, stream_of(stream));
-  };
-  if (nb::isinstance<Weights>(source)) return unlocked_reload(nb::cast<Weights>(source));
-  unlocked_reload(nb::cast<Tensor>(nb::module_::import_("subtile").attr("from_dlpack")(source)));
+template <class Source>
+void reload(const Weights& weights, const Source& source, std::uintptr_t stream) {
+  weights.reload(source, stream_of(stream));
 }
 
 void bind_weights(nb::module_& module) {
-  bind_values<Weights>(module, "Weights")
-      .def("clone", &Weights::clone, Unlocked())
-      .def("slice", &Weights::slice, "dimension"_a, "start"_a, "stop"_a, Unlocked())
-      .def("reload", reload, "source"_a, "stream"_a = 0)
+  bind_values(nb::class_<Weights>(module, "Weights"))
+      .def("_clone", &Weights::clone, Unlocked())
+      .def("_slice", &Weights::slice, Unlocked())
+      .def("_reload", reload<Weights>, Unlocked())
+      .def("_reload", reload<Tensor>, Unlocked())
       .def("__repr__", [](const Weights& self) {
         return nb::str("<Weights {} {} on {}>")
             .format(self.format().name(), self.shape(), self.device().name());
@@ -265,7 +260,7 @@ void multiply(nb::handle x, const Weights& weights, nb::handle y, const MatmulOp
   } else if (!workspace.is_none()) {
     options.workspace = tensor_of(workspace);
   }
-  const nb::gil_scoped_release unlocked;
+  const ReleasedGil unlocked;
   matmul(input, weights, output, options);
 }
 
@@ -330,18 +325,20 @@ void bind_files(nb::module_& module) {
 
   module.def("load", [](const nb::bytes& path, int gptq_version) {
     const std::string name = bytes_of(path);
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     return load(name, {.gptq_version = gptq_version});
   });
-  module.def("save",
-             [](const nb::bytes& path, const std::vector<std::tuple<nb::bytes, Tensor>>& entries) {
-               const std::string name = bytes_of(path);
-               std::vector<NamedTensor> tensors;
-               tensors.reserve(entries.size());
-               for (const auto& [key, tensor] : entries) tensors.push_back({bytes_of(key), tensor});
-               const nb::gil_scoped_release unlocked;
-               save(name, tensors);
-             });
+  module.def("save", [](const nb::bytes& path, const std::vector<nb::bytes>& names,
+                        const std::vector<Tensor>& values) {
+    const std::string name = bytes_of(path);
+    std::vector<NamedTensor> tensors;
+    tensors.reserve(names.size());
+    for (const nb::bytes& key : names) {
+      tensors.push_back({bytes_of(key), values.at(tensors.size())});
+    }
+    const ReleasedGil unlocked;
+    save(name, tensors);
+  });
 }
 
 void bind_machine(nb::module_& module) {
@@ -353,6 +350,7 @@ void bind_machine(nb::module_& module) {
         return names;
       },
       Unlocked());
+  module.def("device_name", [](Name device) { return Device(device).name(); }, Unlocked());
   module.def("formats", [] {
     std::vector<std::string> names;
     for (const Format& format : formats()) names.push_back(format.name());
@@ -373,6 +371,7 @@ void bind_machine(nb::module_& module) {
 void bind(nb::module_& module) {
   // A model that lives until the interpreter ends is no leak.
   nb::set_leak_warnings(false);
+  ReleasedGil::await_calls_at_exit();
   module.attr("version") = std::string(version());
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   bind_tensors(module);

@@ -6,6 +6,7 @@
 Layers for PyTorch are in `subtile.torch`.
 """
 
+from subtile import _methods  # noqa: F401 (it completes Tensor and Weights)
 from subtile._arrays import Array, from_dlpack, to_dlpack
 from subtile._core import Error, Tensor, Weights
 from subtile._core import version as __version__

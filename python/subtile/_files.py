@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import Any
 
 from subtile import _core
-from subtile._arrays import Array, from_dlpack
+from subtile._arrays import Array, read
 from subtile._core import Error, Tensor
+from subtile._streams import run_in_order, with_cached_memory
 
 PathLike = str | os.PathLike[str]
 _ONLY_NAME = "tensor"
@@ -86,14 +87,14 @@ def load(path: PathLike, *, gptq_version: int = 0) -> Model:
 def save(path: PathLike, tensors: Mapping[str, Array] | Array) -> None:
     """Writes named arrays, or one array, unchanged to a `.gguf`, `.safetensors` or `.npy` file."""
     named = tensors if isinstance(tensors, Mapping) else {_ONLY_NAME: tensors}
-    entries = [(_encode(name), from_dlpack(array)) for name, array in named.items()]
-    _core.save(os.fsencode(path), entries)
+    names, arrays = [_encode(name) for name in named], [read(array) for array in named.values()]
+    run_in_order(_core.save, os.fsencode(path), names, arrays)
 
 
 def owned_copy(tensor: Tensor, device: str = "cpu") -> Tensor:
     """A dense copy that refers to no file and no other library's array."""
-    result = _core.empty(tensor.shape, tensor.format, device)
-    _core.copy(result, tensor, 0)
+    result = with_cached_memory(_core.empty, tensor.shape, tensor.format, device)
+    run_in_order(_core.copy, result, tensor, 0)
     return result
 
 

@@ -1,6 +1,6 @@
 """Devices, streams and threads."""
 
-from subtile import _core
+from subtile import _core, _streams
 
 
 def devices() -> list[str]:
@@ -13,9 +13,14 @@ def formats() -> list[str]:
     return _core.formats()
 
 
-def synchronize(device: object, stream: int = 0) -> None:
-    """Waits until all work on the stream is done. Zero is the device's default stream."""
-    _core.synchronize(str(device), stream)
+def synchronize(device: object, stream: int | None = None) -> None:
+    """Waits until all work on the stream is done. Zero is the device's default stream.
+
+    Without a stream it waits for that one and for PyTorch's current one.
+    """
+    if stream is None:
+        _streams.wait_for_current(str(device))
+    _core.synchronize(str(device), stream or 0)
 
 
 def threads() -> int:

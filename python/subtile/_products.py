@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, cast
 
 from subtile import _arrays, _core
-from subtile._arrays import Array, from_dlpack
+from subtile._arrays import Array, read, written
 from subtile._core import Error, Tensor, Weights
+from subtile._streams import run_in_order, stream_for, wait_for_others, with_cached_memory
 
 Activations = Literal["exact", "int8", "fp8"]
 Gate = Literal["silu", "gelu", "gelu_tanh"]
@@ -29,25 +30,25 @@ def prepare(array: Array, device: object = None, *, shard: Shard | None = None) 
 
     With `shard=(dimension, start, stop)` it prepares only that part.
     """
-    tensor = from_dlpack(array)
+    tensor = read(array)
     name = tensor.device if device is None else str(device)
     if shard is None:
-        return _core.prepare(tensor, name)
-    return _core.prepare_shard(tensor, name, *shard)
+        return run_in_order(_core.prepare, tensor, name)
+    return run_in_order(_core.prepare_shard, tensor, name, *shard)
 
 
 def prepared_bytes(array: Array, device: object) -> int:
     """What `prepare(array, device).bytes` would be, without preparing anything."""
-    return _core.prepared_bytes(from_dlpack(array), str(device))
+    return run_in_order(_core.prepared_bytes, read(array), str(device))
 
 
 def join(parts: Sequence[Weights]) -> Weights:
     """Weights of one K and any formats, end to end along N."""
-    return _core.join(parts)
+    return run_in_order(_core.join, list(parts))
 
 
 def _view(array: Array | None, stream: int) -> Tensor | None:
-    return None if array is None else from_dlpack(array, stream)
+    return None if array is None else read(array, stream)
 
 
 def matmul(
@@ -69,7 +70,7 @@ def matmul(
 ) -> ArrayT:
     """`y[..., N] = x[..., K] @ W.T`, into `out` or a new array of x's kind and type.
 
-    The work goes on `stream`, which by default is the current one of x's library.
+    The work goes on `stream`, which by default is the current one of PyTorch or CuPy.
     """
     if not isinstance(weights, Weights):
         raise TypeError(f"weights must come from `prepare`, but are a {type(weights).__name__}")
@@ -81,8 +82,8 @@ def matmul(
         activations, gate, accumulate, transposed, batch_invariant, overlap, plan
     )
     if stream is None:
-        stream = _arrays.current_stream(x) or 0
-    source, indices = from_dlpack(x, stream), _view(experts, stream)
+        stream = stream_for(weights.device, x, out, bias, experts)
+    source, indices = read(x, stream), _view(experts, stream)
 
     y: Any = out
     if y is None:
@@ -91,10 +92,12 @@ def matmul(
         shape = (*rows, k if transposed else n // 2 if gate else n)
         y = _arrays.own_empty(x, shape)
         if y is None:
-            y = _core.empty(shape, source.format, source.device)
-    target, addend, scratch = from_dlpack(y, stream), _view(bias, stream), _view(workspace, stream)
-    _core.multiply(source, weights, target, options, addend, indices, scratch, stream)
-    _arrays.wait_for_others(source.device, stream, x, y, bias, experts, workspace)
+            y = with_cached_memory(_core.empty, shape, source.format, source.device)
+    target = read(y, stream) if out is None else written(y, stream)
+    scratch = None if workspace is None else written(workspace, stream)
+    operands = _view(bias, stream), indices, scratch
+    with_cached_memory(_core.multiply, source, weights, target, options, *operands, stream)
+    wait_for_others(source.device, stream, x, y, bias, experts, workspace)
     return cast(ArrayT, _arrays.same_kind(y, x) if out is None and isinstance(y, Tensor) else y)
 
 
@@ -116,9 +119,9 @@ def explain(
     options = _core.Options(
         activations, gate, accumulate, transposed, batch_invariant, overlap, plan
     )
-    stream = _arrays.current_stream(x) or 0
+    stream = stream_for(weights.device, x)
     operands = _view(bias, stream), _view(experts, stream)
-    return Explanation(*_core.explain(from_dlpack(x, stream), weights, options, *operands))
+    return Explanation(*_core.explain(read(x, stream), weights, options, *operands))
 
 
 def workspace_bytes(x: Array, weights: Weights, **options: Any) -> int:

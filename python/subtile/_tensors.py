@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from subtile import _core
-from subtile._arrays import Array, current_stream, from_dlpack, wait_for_others
+from subtile._arrays import Array, device_of, from_dlpack, inherit_origin, read, resolved, written
 from subtile._core import Tensor, Weights
+from subtile._streams import run_in_order, stream_for, wait_for_others, with_cached_memory
 
 
 def empty(shape: Sequence[int], format: str, device: object = "cpu") -> Tensor:
     """Allocates a tensor and leaves its values unset."""
-    return _core.empty(shape, format, str(device))
+    return with_cached_memory(_core.empty, shape, format, str(device))
 
 
 def random(shape: Sequence[int], format: str, seed: int = 0) -> Tensor:
@@ -19,41 +20,46 @@ def random(shape: Sequence[int], format: str, seed: int = 0) -> Tensor:
 
 def view(array: Array, shape: Sequence[int], format: str) -> Tensor:
     """The bytes of a dense, writable array, read in another shape and format."""
-    return _core.view(from_dlpack(array), shape, format)
+    return inherit_origin(_core.view(from_dlpack(array), shape, format), array)
 
 
 def copy(target: Array, source: Array, stream: int | None = None) -> None:
     """Copies between arrays of one shape, of any two formats on any two devices."""
+    devices = {device_of(target), device_of(source)} - {"cpu"}
+    if stream is None and len(devices) > 1:  # No one stream serves both.
+        run_in_order(_core.copy, written(target, 0), read(source), 0)
+        return
+    device = devices.pop() if len(devices) == 1 else device_of(source)
     if stream is None:
-        stream = current_stream(target) or current_stream(source) or 0
-    written = from_dlpack(target, stream)
-    _core.copy(written, from_dlpack(source, stream), stream)
-    wait_for_others(written.device, stream, target, source)
+        stream = stream_for(device, target, source)
+    into = written(target, stream)
+    with_cached_memory(_core.copy, into, read(source, stream), stream)
+    if device_of(source) in (into.device, "cpu"):  # Any other copy is complete on return.
+        wait_for_others(into.device, stream, target, source)
 
 
 def to(array: Array, device: object) -> Tensor:
     """The array on a device: a view if it is there already, and otherwise a dense copy."""
-    return _core.to(from_dlpack(array), str(device))
+    tensor, name = from_dlpack(resolved(array)), _core.device_name(str(device))
+    return tensor if tensor.device == name else run_in_order(_core.to, tensor, name)
 
 
 def dense(array: Array) -> Tensor:
     """A view if the array is dense, and otherwise a dense copy."""
-    result = _core.dense(from_dlpack(array))
-    wait_for_others(result.device, 0, array)
-    return result
+    tensor = from_dlpack(resolved(array))
+    return tensor if tensor.is_dense else run_in_order(_core.dense, tensor)
 
 
 def quantize(array: Array, format: str) -> Tensor:
     """Encodes an array along its last dimension, on its own device."""
-    result = _core.quantize(from_dlpack(array), format)
-    wait_for_others(result.device, 0, array)
-    return result
+    tensor = from_dlpack(resolved(array))
+    result = run_in_order(_core.quantize, tensor, format)
+    return tensor if result.format == tensor.format else result
 
 
 def dequantize(source: Array | Weights, format: str = "f32") -> Tensor:
     """The values as a dense f16, bf16 or f32 tensor on the same device."""
     if isinstance(source, Weights):
-        return _core.dequantize_weights(source, format, 0)
-    result = _core.dequantize(from_dlpack(source), format)
-    wait_for_others(result.device, 0, source)
-    return result
+        stream = stream_for(source.device)
+        return with_cached_memory(_core.dequantize_weights, source, format, stream)
+    return run_in_order(_core.dequantize, read(source), format)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 
 import subtile
-from subtile import Array, Error, Tensor, Weights, _arrays, _core, _files
+from subtile import Array, Error, Tensor, Weights, _core, _files
 from subtile._products import Activations, Shard
 from subtile.torch import _operators
 
@@ -166,7 +166,7 @@ class PackedModule(torch.nn.Module):
             # In place, so that a captured CUDA graph stays valid. It fails if the layouts differ,
             # as when only one of the two is in act-order.
             with contextlib.suppress(Error):
-                self.weights.reload(weights, _arrays.current_stream(self.handle) or 0)
+                self.weights.reload(weights)
                 weights = self.weights
         if weights is not self.weights:
             self._bind(weights)
