@@ -1,17 +1,15 @@
 #include "cpu/backend.hpp"
 
-#include <algorithm>
 #include <limits>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "cpu/group.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/packing.hpp"
 #include "cpu/peak.hpp"
-#include "cpu/product.hpp"
 #include "cpu/read_back.hpp"
 #include "cpu/rows.hpp"
-#include "cpu/transposed_product.hpp"
 #include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
@@ -20,6 +18,10 @@ namespace {
 class CpuWeights final : public Prepared {
  public:
   explicit CpuWeights(PackedWeights weights) : weights_(std::move(weights)) {}
+  CpuWeights(const CpuWeights&) = delete;
+  CpuWeights& operator=(const CpuWeights&) = delete;
+
+  const PackedWeights& packed() const { return weights_; }
 
   std::int64_t bytes() const override { return weights_.memory.bytes; }
 
@@ -41,35 +43,15 @@ class CpuWeights final : public Prepared {
 
   std::unique_ptr<Lowering> read_back() const override { return read_back_weights(weights_); }
 
+  bool can_gate(std::int64_t rows) const override { return alone_.can_gate(rows); }
   std::vector<std::string> plans(const Problem& problem) const override {
-    std::vector<std::string> names;
-    for (const Kernel* kernel : Plans(candidates(), weights_.traits, problem)) {
-      names.emplace_back(kernel->name);
-    }
-    return names;
+    return alone_.plans(problem);
   }
-
   std::int64_t workspace_bytes(const Problem& problem) const override {
-    const auto bytes_for = [&](const Kernel* kernel) {
-      return problem.is_transposed ? TransposedProduct(weights_, *kernel, problem).workspace_bytes()
-                                   : Product(weights_, *kernel, problem).workspace_bytes();
-    };
-    if (!problem.plan.empty()) return bytes_for(&kernel_for(problem));
-    // Fewer rows may take another kernel, and a workspace for the largest batch must serve them
-    // too.
-    std::int64_t most = 0;
-    for (const Kernel* kernel : Plans(candidates(), weights_.traits, problem)) {
-      most = std::max(most, bytes_for(kernel));
-    }
-    return most;
+    return alone_.workspace_bytes(problem);
   }
-
   void multiply(const Problem& problem, const Operands& operands) const override {
-    if (problem.is_transposed) {
-      TransposedProduct(weights_, kernel_for(problem), problem).run(operands);
-    } else {
-      Product(weights_, kernel_for(problem), problem).run(operands);
-    }
+    alone_.multiply(problem, operands);
   }
 
   void dequantize(const Region& target, Real type, Stream) const override {
@@ -79,14 +61,8 @@ class CpuWeights final : public Prepared {
   void gather_rows(const Gathering& gathering) const override { unpack_rows(weights_, gathering); }
 
  private:
-  const Kernel& kernel_for(const Problem& problem) const {
-    for (const Kernel* kernel : Plans(candidates(), weights_.traits, problem)) {
-      if (problem.plan.empty() || problem.plan == kernel->name) return *kernel;
-    }
-    fail_unknown_plan(*this, problem);
-  }
-
   PackedWeights weights_;
+  Group alone_{{Member{&weights_, weights_.matrix.rows}}};
 };
 
 class CpuBackend final : public Backend {
@@ -130,6 +106,16 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Prepared> prepare(const Lowering& lowering, Region storage) override {
     start_threads();
     return std::make_unique<CpuWeights>(pack_weights(lowering, std::move(storage)));
+  }
+
+  std::unique_ptr<Multiplicand> group(std::span<const GroupPart> parts, std::int64_t) override {
+    std::vector<Member> members;
+    for (const GroupPart& part : parts) {
+      members.push_back({&static_cast<const CpuWeights&>(*part.prepared).packed(), part.rows});
+      if (!can_share_x(members.front().weights->matrix, members.back().weights->matrix))
+        return nullptr;
+    }
+    return std::make_unique<Group>(std::move(members), std::vector(parts.begin(), parts.end()));
   }
 
   std::vector<double> time(FunctionRef<void(Stream)> enqueue, int repeats) override {

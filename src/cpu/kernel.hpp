@@ -118,6 +118,12 @@ struct TaskCosts {
   float fetching;
 };
 
+/// The function `1 / (1 + exp(−linear · a − cubic · a³))`.
+struct Sigmoid {
+  float linear;
+  float cubic;
+};
+
 /// One arithmetic on one instruction set. Its name is that of its plan.
 struct Kernel {
   const char* name;
@@ -131,6 +137,8 @@ struct Kernel {
   void (*narrow)(Real type, const float* source, int count, std::byte* target);
   /// Writes a chunk's weights as `[columns][kPanelRows]`. Only `kF32` kernels have it.
   void (*decode)(const Recipe& recipe, const Chunk& chunk, std::byte* scratch, float* weights);
+  /// Multiplies each value by `a · sigmoid(a)` of its gate. Only `kF32` kernels have it.
+  void (*gate)(Sigmoid sigmoid, const float* gates, int count, float* values);
 
   /// Loops that find the machine's limits. `spin` returns how many multiply-adds it did.
   void (*read)(const std::byte* memory, std::int64_t bytes, ReadPattern pattern);

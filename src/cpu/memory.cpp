@@ -8,20 +8,21 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
-#include "cpu/layout.hpp"
 #include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
 namespace {
 
 constexpr std::int64_t kHugePage = 2 << 20;
+/// What `prepare` asks of a caller's storage, so that an `empty` tensor will do.
+constexpr std::int64_t kAlignment = 256;
 
 }  // namespace
 
 Region allocate_memory(std::int64_t bytes) {
   const bool is_huge = bytes >= kHugePage;
   void* memory = nullptr;
-  if (posix_memalign(&memory, is_huge ? kHugePage : kCacheLine, std::max<std::int64_t>(bytes, 1))) {
+  if (posix_memalign(&memory, is_huge ? kHugePage : kAlignment, std::max<std::int64_t>(bytes, 1))) {
     fail("cannot allocate {} bytes on the cpu", bytes);
   }
 #ifdef MADV_HUGEPAGE

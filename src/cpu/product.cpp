@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "cpu/expert_rows.hpp"
@@ -40,7 +41,19 @@ int room_rows_for(const Problem& problem) {
                                    : round_up(rows, kRowMultiple);
 }
 
+std::int64_t sums_of(std::span<const Member> members, const Problem& problem) {
+  if (problem.stack.experts > 0) return problem.stack.rows;
+  std::int64_t sums = 0;
+  for (const Member& member : members) sums += member.rows;
+  return sums;
+}
+
 }  // namespace
+
+bool has_gate_halves(std::span<const Member> members, std::int64_t rows) {
+  if (members.size() == 1) return rows / 2 % kPanelRows == 0;
+  return members.size() == 2 && members[0].rows == members[1].rows;
+}
 
 struct Product::Slab {
   std::int64_t y_row(int row) const { return listed != nullptr ? listed[row] : first_row + row; }
@@ -60,16 +73,38 @@ struct Product::Cut {
   std::int64_t tasks;
 };
 
-Product::Product(const PackedWeights& weights, const Kernel& kernel, const Problem& problem)
-    : weights_(weights),
+/// The rows of a slab that one task takes.
+struct Product::Block {
+  const Slab& slab;
+  int first_row;
+  int rows;
+
+  /// The floats from one panel's totals to the next's.
+  int panel_totals() const { return round_up(rows, kRowMultiple) * kPanelRows; }
+};
+
+/// Neighbouring panels of one member.
+struct Product::Panels {
+  const PackedWeights* weights;
+  std::int64_t first;
+  /// The sums that they give, which may end inside the last panel.
+  std::int64_t first_sum;
+  int sums;
+
+  int count() const { return divide_up(sums, kPanelRows); }
+};
+
+Product::Product(std::span<const Member> members, const Kernel& kernel, const Problem& problem)
+    : members_(members),
+      weights_(*members.front().weights),
       kernel_(kernel),
-      recipe_(make_recipe(weights.layout, kernel)),
+      recipe_(make_recipe(weights_.layout, kernel)),
       routines_(kernel.select(recipe_)),
       rows_(problem.m),
       input_(problem.input),
       experts_(problem.stack.experts),
-      width_(experts_ > 0 ? problem.stack.rows : weights.matrix.rows),
-      panels_(divide_up(width_, kPanelRows)),
+      gate_(problem.gate),
+      sums_(sums_of(members, problem)),
       room_rows_(room_rows_for(problem)) {}
 
 std::int64_t Product::records_bytes() const {
@@ -83,11 +118,53 @@ std::int64_t Product::shared_bytes() const {
 
 std::int64_t Product::worker_bytes() const {
   const int totals = std::min(room_rows_, kernel_.costs.most_rows) * kMostTaskPanels * kPanelRows;
-  return kKernelScratchBytes + totals * sizeof(float);
+  return kKernelScratchBytes + (gate_ == Gate::kNone ? 1 : 2) * totals * sizeof(float);
 }
 
 std::int64_t Product::workspace_bytes() const {
   return kCacheLine + shared_bytes() + threads() * worker_bytes();
+}
+
+std::span<const Member> Product::leading_members() const {
+  return gate_ == Gate::kNone ? members_ : members_.first(1);
+}
+
+std::int64_t Product::width_of(const Member& member) const {
+  if (gate_ != Gate::kNone) return sums_ / 2;
+  return members_.size() == 1 ? sums_ : member.rows;
+}
+
+std::int64_t Product::tasks_per_block(int task_panels) const {
+  std::int64_t tasks = 0;
+  for (const Member& member : leading_members()) {
+    tasks += divide_up(width_of(member), task_panels * kPanelRows);
+  }
+  return tasks;
+}
+
+Product::Panels Product::find_panels(std::int64_t expert, std::int64_t task,
+                                     int task_panels) const {
+  const int task_sums = task_panels * kPanelRows;
+  const Member* member = members_.data();
+  std::int64_t first_sum = 0;
+  for (; task * task_sums >= width_of(*member); ++member) {
+    task -= divide_up(width_of(*member), task_sums);
+    first_sum += width_of(*member);
+  }
+  const std::int64_t expert_panels =
+      divide_up(members_.size() == 1 ? sums_ : member->rows, kPanelRows);
+  return {.weights = member->weights,
+          .first = expert * expert_panels + task * task_panels,
+          .first_sum = first_sum + task * task_sums,
+          .sums = static_cast<int>(
+              std::min<std::int64_t>(task_sums, width_of(*member) - task * task_sums))};
+}
+
+Product::Panels Product::second_half(const Panels& first) const {
+  return {.weights = members_.back().weights,
+          .first = first.first + (members_.size() == 1 ? sums_ / 2 / kPanelRows : 0),
+          .first_sum = first.first_sum + sums_ / 2,
+          .sums = first.sums};
 }
 
 /// Large tasks decode the weights and fetch x least often; small ones keep the threads even.
@@ -99,13 +176,12 @@ Product::Cut Product::cut(int rows, int workers) const {
   for (int most_rows = costs.most_rows; most_rows >= kStreamingRows; most_rows /= 2) {
     const int block_rows = even_piece(rows, most_rows);
     for (int panels = 1; panels <= most_panels; panels *= 2) {
-      const std::int64_t tasks_per_block = divide_up(panels_, panels);
-      const std::int64_t tasks = tasks_per_block * divide_up(rows, block_rows);
+      const std::int64_t tasks = tasks_per_block(panels) * divide_up(rows, block_rows);
       // On average a thread waits for half a task at the end.
       const float turns = std::max(1.0F, (tasks + (workers - 1) / 2.0F) / workers);
       const float time =
           turns * (panels * (block_rows + costs.decoding) + block_rows * costs.fetching);
-      if (time < best_time) best = {block_rows, panels, tasks_per_block, tasks};
+      if (time < best_time) best = {block_rows, panels, tasks_per_block(panels), tasks};
       best_time = std::min(best_time, time);
     }
   }
@@ -138,71 +214,91 @@ void Product::pack_slabs(const Operands& operands, std::span<const Slab> slabs, 
   });
 }
 
-void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cut,
-                       std::int64_t task, std::byte* scratch) const {
-  const StandardFloatMode mode;
-  const Layout& layout = weights_.layout;
-  const int first_row = static_cast<int>(task / cut.tasks_per_block) * cut.block_rows;
-  const int rows = std::min(cut.block_rows, slab.rows - first_row);
-  const std::int64_t y_panel = task % cut.tasks_per_block * cut.task_panels;
-  const std::int64_t first_panel = slab.expert * panels_ + y_panel;
-  const int panels = std::min<std::int64_t>(cut.task_panels, panels_ - y_panel);
-
-  auto* totals = reinterpret_cast<float*>(scratch + kKernelScratchBytes);
-  const int panel_totals = round_up(rows, kRowMultiple) * kPanelRows;
-  for (int panel = 0; panel < panels; ++panel) {
-    std::fill_n(totals + panel * panel_totals, rows * kPanelRows, 0.0F);
+void Product::sum_panels(const Block& block, const Panels& panels, float* totals,
+                         std::byte* scratch) const {
+  const PackedWeights& weights = *panels.weights;
+  const Layout& layout = weights.layout;
+  const Slab& slab = block.slab;
+  const int count = panels.count();
+  for (int panel = 0; panel < count; ++panel) {
+    std::fill_n(totals + panel * block.panel_totals(), block.rows * kPanelRows, 0.0F);
   }
 
   const auto records = [&](std::int64_t chunk, int row) {
-    return slab.records + (chunk * slab.rows + first_row + row) * routines_.record_bytes;
+    return slab.records + (chunk * slab.rows + block.first_row + row) * routines_.record_bytes;
   };
   // Each panel prefetches its share of the next chunk of x.
   const auto next_records = [&](int panel, std::int64_t chunk) {
-    const int first = rows * panel / panels;
-    const int count = rows * (panel + 1) / panels - first;
+    const int first = block.rows * panel / count;
+    const int rows = block.rows * (panel + 1) / count - first;
     return Upcoming{records(chunk + 1 < layout.chunks ? chunk + 1 : 0, first),
-                    count * routines_.record_bytes};
+                    rows * routines_.record_bytes};
   };
   const auto next_weights = [&](int panel, std::int64_t chunk) {
-    std::int64_t offset = panel + 1 < panels ? layout.chunk_offset(first_panel + panel + 1, chunk)
-                                             : layout.chunk_offset(first_panel, chunk + 1);
+    std::int64_t offset = panel + 1 < count ? layout.chunk_offset(panels.first + panel + 1, chunk)
+                                            : layout.chunk_offset(panels.first, chunk + 1);
     // A single panel runs on into the next, which is likely to be this thread's next task.
-    if (panels == 1) offset += kPrefetchWindow;
-    const Region& memory = weights_.memory;
+    if (count == 1) offset += kPrefetchWindow;
+    const Region& memory = weights.memory;
     offset = std::min(offset, memory.bytes);
     const int bytes = std::min<std::int64_t>(layout.full_chunk_bytes, memory.bytes - offset);
-    return Upcoming{memory.address() + offset, bytes, panels == 1 ? kPrefetchWindow : kLeastWindow};
+    return Upcoming{memory.address() + offset, bytes, count == 1 ? kPrefetchWindow : kLeastWindow};
   };
   for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
-    for (int panel = 0; panel < panels; ++panel) {
-      routines_.multiply(recipe_, {.chunk = weights_.chunk(first_panel + panel, chunk),
+    for (int panel = 0; panel < count; ++panel) {
+      routines_.multiply(recipe_, {.chunk = weights.chunk(panels.first + panel, chunk),
                                    .records = records(chunk, 0),
-                                   .rows = rows,
-                                   .totals = totals + panel * panel_totals,
+                                   .rows = block.rows,
+                                   .totals = totals + panel * block.panel_totals(),
                                    .scratch = scratch,
                                    .next_weights = next_weights(panel, chunk),
                                    .next_records = next_records(panel, chunk)});
     }
   }
+}
 
-  // With nothing to add, going through `finish_sums` would cost 9% at K = 256 on Ice Lake.
-  const bool adds = operands.bias != nullptr || operands.residual;
-  const int size = bytes_of(operands.output);
-  for (int row = 0; row < rows; ++row) {
-    const std::int64_t y_row = slab.y_row(first_row + row);
-    std::byte* y = operands.y.address() + y_row * operands.y_stride * size;
-    for (int panel = 0; panel < panels; ++panel) {
-      const std::int64_t column = (y_panel + panel) * kPanelRows;
-      const int count = std::min<std::int64_t>(kPanelRows, width_ - column);
-      float* sums = totals + panel * panel_totals + row * kPanelRows;
-      if (adds) {
-        finish_sums(kernel_, operands, y_row, slab.expert, {column, count}, sums);
-      } else {
-        kernel_.narrow(operands.output, sums, count, y + column * size);
+void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cut,
+                       std::int64_t task, std::byte* scratch) const {
+  const StandardFloatMode mode;
+  const int first_row = static_cast<int>(task / cut.tasks_per_block) * cut.block_rows;
+  const Block block{slab, first_row, std::min(cut.block_rows, slab.rows - first_row)};
+  const Panels panels = find_panels(slab.expert, task % cut.tasks_per_block, cut.task_panels);
+  // Calls `visit(row, columns, sums)` for each row of each panel.
+  const auto for_each_run = [&](const Panels& of, float* totals, const auto& visit) {
+    for (int row = 0; row < block.rows; ++row) {
+      for (int panel = 0; panel < of.count(); ++panel) {
+        const int first = panel * kPanelRows;
+        visit(slab.y_row(first_row + row),
+              Columns{of.first_sum + first, std::min(kPanelRows, of.sums - first)},
+              totals + panel * block.panel_totals() + row * kPanelRows);
       }
     }
+  };
+  const auto sum_with_bias = [&](const Panels& of, float* totals) {
+    sum_panels(block, of, totals, scratch);
+    if (operands.bias == nullptr) return;
+    for_each_run(of, totals, [&](std::int64_t, const Columns& columns, float* sums) {
+      add_bias(kernel_, operands, slab.expert, columns, sums);
+    });
+  };
+
+  auto* totals = reinterpret_cast<float*>(scratch + kKernelScratchBytes);
+  sum_with_bias(panels, totals);
+  if (gate_ != Gate::kNone) {
+    const float* gates = std::exchange(totals, totals + panels.count() * block.panel_totals());
+    sum_with_bias(second_half(panels), totals);
+    for (int panel = 0; panel < panels.count(); ++panel) {
+      const int start = panel * block.panel_totals();
+      apply_gate(gate_, gates + start, block.rows * kPanelRows, totals + start);
+    }
   }
+  // With nothing to add, going through `store_sums` would cost 9% at K = 256 on Ice Lake.
+  const int size = bytes_of(operands.output);
+  for_each_run(panels, totals, [&](std::int64_t row, const Columns& columns, float* sums) {
+    if (operands.residual) return store_sums(kernel_, operands, row, columns, sums);
+    kernel_.narrow(operands.output, sums, columns.count,
+                   operands.y.address() + (row * operands.y_stride + columns.first) * size);
+  });
 }
 
 /// All the slabs' tasks go to the threads at once, so that small slabs keep them busy too.
@@ -215,8 +311,8 @@ void Product::run_slabs(const Operands& operands, std::span<const Slab> slabs) c
   for (const Slab& slab : slabs) rows += slab.rows;
   pack_slabs(operands, slabs, rows, most_workers);
 
-  const int workers =
-      workers_for(panels_ * weights_.layout.chunks * rows, kLeastMultipliedChunks, most_workers);
+  const int workers = workers_for(divide_up(sums_, kPanelRows) * weights_.layout.chunks * rows,
+                                  kLeastMultipliedChunks, most_workers);
   std::array<Cut, kMostSlabs> cuts;
   std::int64_t tasks = 0;
   for (std::size_t index = 0; index < slabs.size(); ++index) {
@@ -256,11 +352,12 @@ void Product::run_stack(const Operands& operands) const {
   }
   if (count > 0) run_slabs(operands, {slabs.data(), count});
 
+  const std::int64_t width = gate_ == Gate::kNone ? sums_ : sums_ / 2;
   for (const std::int64_t row : sorted.of(experts_)) {
-    for (std::int64_t first = 0; first < width_; first += kChunkColumns) {
+    for (std::int64_t first = 0; first < width; first += kChunkColumns) {
       alignas(kCacheLine) float zeros[kChunkColumns] = {};
-      const int columns = std::min<std::int64_t>(kChunkColumns, width_ - first);
-      finish_sums(kernel_, operands, row, -1, {first, columns}, zeros);
+      const int columns = std::min<std::int64_t>(kChunkColumns, width - first);
+      store_sums(kernel_, operands, row, {first, columns}, zeros);
     }
   }
 }

@@ -8,17 +8,28 @@
 
 namespace subtile::cpu {
 
+/// One of the matrices that a product takes side by side.
+struct Member {
+  const PackedWeights* weights;
+  /// Those of one expert. A matrix by itself does not know its experts, and takes the problem's.
+  std::int64_t rows;
+};
+
+/// Whether the two halves of so many rows start on panels of their own.
+bool has_gate_halves(std::span<const Member> members, std::int64_t rows);
+
 /// One product on one kernel: how it is cut into tasks, and the loops around the kernel's calls.
 ///
 /// x is taken a *slab* of rows at a time, and packed into records, `[chunk][row]`. A task then
 /// multiplies a *block* of the slab's rows by a few panels, over all of K. No sum is shared between
-/// tasks, so no cut changes a result.
+/// tasks, so no cut changes a result. Several matrices share the records and one run of the
+/// threads. With a gate, a task takes the same panels of both halves, one half after the other.
 ///
 /// With a stack, a slab's rows all take one expert, and as many slabs as the records have room for
 /// run together.
 class Product {
  public:
-  Product(const PackedWeights& weights, const Kernel& kernel, const Problem& problem);
+  Product(std::span<const Member> members, const Kernel& kernel, const Problem& problem);
 
   /// Never less for more rows.
   std::int64_t workspace_bytes() const;
@@ -27,19 +38,32 @@ class Product {
  private:
   struct Slab;
   struct Cut;
+  struct Block;
+  struct Panels;
 
   std::int64_t records_bytes() const;
   std::int64_t shared_bytes() const;
   std::int64_t worker_bytes() const;
   Cut cut(int rows, int workers) const;
 
+  /// The members whose panels the tasks go over, and the columns of y that one of them gives.
+  std::span<const Member> leading_members() const;
+  std::int64_t width_of(const Member& member) const;
+  std::int64_t tasks_per_block(int task_panels) const;
+  Panels find_panels(std::int64_t expert, std::int64_t task, int task_panels) const;
+  Panels second_half(const Panels& first) const;
+
   void pack_slabs(const Operands& operands, std::span<const Slab> slabs, int rows,
                   int workers) const;
+  void sum_panels(const Block& block, const Panels& panels, float* totals,
+                  std::byte* scratch) const;
   void run_task(const Operands& operands, const Slab& slab, const Cut& cut, std::int64_t task,
                 std::byte* scratch) const;
   void run_slabs(const Operands& operands, std::span<const Slab> slabs) const;
   void run_stack(const Operands& operands) const;
 
+  std::span<const Member> members_;
+  /// The first member, whose columns stand for those of all.
   const PackedWeights& weights_;
   const Kernel& kernel_;
   Recipe recipe_;
@@ -48,9 +72,9 @@ class Product {
   Real input_;
   /// Zero without a stack.
   std::int64_t experts_;
-  /// The columns of y, and the panels that they take: those of one expert, or all.
-  std::int64_t width_;
-  std::int64_t panels_;
+  Gate gate_;
+  /// The sums in a row: those of one expert, or all.
+  std::int64_t sums_;
   /// The rows that the records have room for.
   int room_rows_;
 };

@@ -13,8 +13,8 @@
 namespace subtile::cpu {
 namespace {
 
-/// Handing work to a thread costs about as much as one chunk of gates.
-constexpr int kLeastGatedChunks = 4;
+/// Handing work to a thread costs about as much as finishing a few chunks.
+constexpr int kLeastFinishedChunks = 16;
 
 template <class Element>
 void gather_columns(const std::byte* row, const Columns& columns, std::byte* target) {
@@ -50,19 +50,6 @@ void store_result(const Kernel& kernel, const Region& y, Real output, Residual r
     add_columns(kernel, residual.type, row, columns, values);
   }
   write_columns(kernel, output, values, columns, y.address() + offset * bytes_of(output));
-}
-
-/// `1 + erf` and `1 + tanh` cancel for a negative `a`, so both go by forms that do not.
-float gate_value(Gate gate, float a) {
-  constexpr float kRootOfHalf = std::numbers::sqrt2_v<float> / 2;
-  constexpr float kTanhScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  switch (gate) {
-    case Gate::kSilu: return a / (1 + std::exp(-a));
-    case Gate::kGelu: return a * (std::erfc(-a * kRootOfHalf) / 2);
-    case Gate::kGeluTanh: return a / (1 + std::exp(-2 * kTanhScale * (a + 0.044715F * a * a * a)));
-    case Gate::kNone: break;
-  }
-  return a;
 }
 
 }  // namespace
@@ -106,12 +93,30 @@ std::int64_t read_index(const Region& indices, int index_bytes, std::int64_t pla
   return index_bytes == 4 ? read(std::int32_t{}) : read(std::int64_t{});
 }
 
-void finish_sums(const Kernel& kernel, const Operands& operands, std::int64_t row,
-                 std::int64_t expert, const Columns& columns, float* sums) {
-  if (operands.bias != nullptr && expert >= 0) {
-    const std::int64_t offset = expert * operands.bias_stride * bytes_of(operands.bias_type);
-    add_columns(kernel, operands.bias_type, operands.bias->address() + offset, columns, sums);
+void add_bias(const Kernel& kernel, const Operands& operands, std::int64_t expert,
+              const Columns& columns, float* sums) {
+  if (operands.bias == nullptr) return;
+  const std::int64_t offset = expert * operands.bias_stride * bytes_of(operands.bias_type);
+  add_columns(kernel, operands.bias_type, operands.bias->address() + offset, columns, sums);
+}
+
+/// `1 + erf` and `1 + tanh` cancel for a negative `a`, so both go by forms that do not.
+void apply_gate(Gate gate, const float* gates, int count, float* values) {
+  constexpr float kRootOfHalf = std::numbers::sqrt2_v<float> / 2;
+  constexpr float kTwiceTanhScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  if (gate == Gate::kGelu) {
+    for (int index = 0; index < count; ++index) {
+      values[index] *= gates[index] * (std::erfc(-gates[index] * kRootOfHalf) / 2);
+    }
+  } else {
+    const Sigmoid sigmoid =
+        gate == Gate::kSilu ? Sigmoid{1, 0} : Sigmoid{kTwiceTanhScale, kTwiceTanhScale * 0.044715F};
+    best_real_kernel().gate(sigmoid, gates, count, values);
   }
+}
+
+void store_sums(const Kernel& kernel, const Operands& operands, std::int64_t row,
+                const Columns& columns, float* sums) {
   store_result(kernel, operands.y, operands.output, operands.residual, row * operands.y_stride,
                columns, sums);
 }
@@ -120,30 +125,34 @@ void finish_apart(const Finishing& step) {
   const Kernel& kernel = best_real_kernel();
   const std::int64_t width = step.width;
   const std::int64_t chunks = divide_up(width, kChunkColumns);
-  const std::int64_t stride = step.gate == Gate::kNone ? width : 2 * width;
-  const int workers = workers_for(step.rows * step.top_k * chunks, kLeastGatedChunks, threads());
+  const auto* all_sums = reinterpret_cast<const float*>(step.sums.address());
+  const auto read_results = [&](std::int64_t row, const Columns& columns, float* results) {
+    const bool is_gated = step.gate != Gate::kNone;
+    const float* sums = all_sums + row * (is_gated ? 2 * width : width) + columns.first;
+    std::copy_n(is_gated ? sums + width : sums, columns.count, results);
+    if (is_gated) apply_gate(step.gate, sums, columns.count, results);
+  };
+  const int workers = workers_for(step.rows * step.top_k * chunks, kLeastFinishedChunks, threads());
   parallel_for(step.rows * chunks, workers, [&](std::int64_t task, int) {
     const StandardFloatMode mode;
     const std::int64_t row = task / chunks;
     const std::int64_t first = task % chunks * kChunkColumns;
-    const int count = std::min<std::int64_t>(kChunkColumns, width - first);
-    alignas(kCacheLine) float totals[kChunkColumns];
-    for (int choice = 0; choice < step.top_k; ++choice) {
-      const std::int64_t index = row * step.top_k + choice;
-      const float* sums =
-          reinterpret_cast<const float*>(step.sums.address()) + index * stride + first;
-      const float weight =
-          step.routing_weights != nullptr
-              ? reinterpret_cast<const float*>(step.routing_weights->address())[index]
-              : 1;
-      for (int column = 0; column < count; ++column) {
-        const float result = step.gate == Gate::kNone
-                                 ? sums[column]
-                                 : gate_value(step.gate, sums[column]) * sums[width + column];
-        totals[column] = choice == 0 ? weight * result : totals[column] + weight * result;
+    const Columns columns{first,
+                          static_cast<int>(std::min<std::int64_t>(kChunkColumns, width - first))};
+    alignas(kCacheLine) float totals[kChunkColumns] = {};
+    if (step.routing_weights == nullptr) {
+      read_results(row, columns, totals);
+    } else {
+      const auto* weights = reinterpret_cast<const float*>(step.routing_weights->address());
+      alignas(kCacheLine) float results[kChunkColumns] = {};
+      for (std::int64_t choice = row * step.top_k; choice < (row + 1) * step.top_k; ++choice) {
+        read_results(choice, columns, results);
+        const float weight = weights[choice];
+        for (int column = 0; column < kChunkColumns; ++column)
+          totals[column] += weight * results[column];
       }
     }
-    store_result(kernel, step.y, step.output, step.residual, row * width, {first, count}, totals);
+    store_result(kernel, step.y, step.output, step.residual, row * width, columns, totals);
   });
 }
 

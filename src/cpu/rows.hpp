@@ -30,10 +30,16 @@ void write_columns(const Kernel& kernel, Real type, const float* values, const C
 /// One of an array of integers of 4 or 8 bytes.
 std::int64_t read_index(const Region& indices, int index_bytes, std::int64_t place);
 
-/// Adds to `sums` the expert's bias and the residual, where asked, and rounds them into y.
-/// A negative expert has no bias.
-void finish_sums(const Kernel& kernel, const Operands& operands, std::int64_t row,
-                 std::int64_t expert, const Columns& columns, float* sums);
+/// Adds the expert's bias, if the product has one.
+void add_bias(const Kernel& kernel, const Operands& operands, std::int64_t expert,
+              const Columns& columns, float* sums);
+
+/// Multiplies each value by the gate function of its counterpart in `gates`.
+void apply_gate(Gate gate, const float* gates, int count, float* values);
+
+/// Adds the residual, if the product has one, and rounds the sums into that row of y.
+void store_sums(const Kernel& kernel, const Operands& operands, std::int64_t row,
+                const Columns& columns, float* sums);
 
 /// `Backend::finish`.
 void finish_apart(const Finishing& step);

@@ -128,7 +128,8 @@ void TransposedProduct::run_task(const Operands& operands, const Task& task,
       std::copy_n(totals + panel * panel_totals + row * kPanelRows, kPanelRows,
                   values + panel * kPanelRows);
     }
-    finish_sums(kernel_, operands, task.first_row + row, 0, columns, values);
+    add_bias(kernel_, operands, 0, columns, values);
+    store_sums(kernel_, operands, task.first_row + row, columns, values);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <set>
 
 #include <subtile/subtile.hpp>
@@ -325,6 +326,216 @@ TEST_P(Features, StacksJoinAndSliceToo) {
                  plain_product(x, values, values_of(bias), experts));
 }
 
+TEST_P(Features, AResidualIsAddedLast) {
+  std::size_t turn = 0;
+  for (const auto& [n, m] : {std::pair{74, 1}, {128, 5}, {192, 141}}) {
+    const Tensor source = synthesize(common_corner(), n, 384, Fill::kOrdinary).tensor();
+    const Weights weights = prepare(source, device());
+    for (const char* format : kInputFormats) {
+      const auto expect_with_residual = [&](const Tensor& x, MatmulOptions options,
+                                            const Sums& sums) {
+        const Tensor residual =
+            random({m, std::ssize(sums.values) / m}, ++turn % 2 == 0 ? "f32" : format, 9);
+        options.residual = moved(residual);
+        expect_product(moved(x), weights, options, plus(sums, values_of(residual)));
+      };
+      const Tensor x = bell_input(m, 384).as(format);
+      const Tensor gradient = bell_input(m, n).as(format);
+      expect_with_residual(x, {}, plain_product(x, source));
+      expect_with_residual(x, {.gate = Gate::kSilu},
+                           gated(plain_product(x, source), n, Gate::kSilu));
+      expect_with_residual(gradient, {.transposed = true},
+                           plain_product(gradient, transposed(source)));
+    }
+  }
+}
+
+TEST_P(Features, AResidualMayBeYOrX) {
+  const Weights weights = prepare(dense_tensor({1, 2, 3, 4}, {2, 2}), device());
+  const Tensor x = moved(dense_tensor({1, 10}, {2}));
+  const Tensor y = matmul(x, weights, {.residual = x});
+  EXPECT_EQ(values_of(y), (Values32{22, 53}));
+  matmul(x, weights, y, {.residual = y.reshape({2})});
+  EXPECT_EQ(values_of(y), (Values32{43, 96}));
+  // Sums of no terms leave the residual.
+  const Weights none = prepare(empty({2, 0}, "f32"), device());
+  EXPECT_EQ(values_of(matmul(empty({0}, "f16", device()), none, {.residual = y})),
+            (Values32{43, 96}));
+}
+
+TEST_P(Features, RoutingWeightsSumATokensExperts) {
+  std::size_t turn = 0;
+  for (const auto& [n, k] : {std::pair{128, 256}, {42, 300}}) {
+    const Tensor source =
+        synthesize(common_corner(), 5 * n, k, Fill::kOrdinary).tensor().reshape({5, n, k});
+    const Weights weights = prepare(source, device());
+    const Tensor bias = random({5, n}, "f16", 3);
+    for (const auto& [m, top_k] : {std::pair{1, 1}, {1, 4}, {3, 2}, {75, 3}}) {
+      // A token may name an expert twice, or only ones that do not exist.
+      constexpr std::array kCycle = {2.F, 2.F, -1.F, 5.F, 4.F, 0.F, 3.F};
+      Values32 experts(m * top_k);
+      for (std::size_t i = 0; i < experts.size(); ++i) experts[i] = kCycle[i % kCycle.size()];
+      const Tensor routing = random({m, top_k}, "f32", 7);
+      for (const Extents& shape : {Extents{m, k}, Extents{m, top_k, k}}) {
+        const Tensor x = bell_input(rows_of(shape), k).as(kInputFormats[++turn % 3]).reshape(shape);
+        MatmulOptions options{.bias = moved(bias),
+                              .experts = moved(dense_tensor(experts, {m, top_k}, "i32")),
+                              .routing_weights = moved(routing)};
+        const Sums sums = plain_product(x, source, values_of(bias), experts);
+        const Sums mixed = combined(sums, n, values_of(routing), top_k);
+        const Tensor residual = random({m, n}, turn % 4 < 2 ? Format("f32") : x.format(), 9);
+        expect_product(moved(x), weights, options, mixed);
+        options.residual = moved(residual);
+        expect_product(moved(x), weights, options, plus(mixed, values_of(residual)));
+        options.residual = {};
+        options.accumulate = true;
+        options.gate = Gate::kSilu;
+        expect_product(moved(x), weights, options,
+                       combined(gated(sums, n, Gate::kSilu), n / 2, values_of(routing), top_k));
+      }
+    }
+  }
+}
+
+TEST_P(Features, AGroupGivesItsPartsResultsSideBySide) {
+  using Parts = std::vector<std::pair<int, const char*>>;
+  std::size_t turn = 0;
+  for (const Parts& layout :
+       {Parts{{256, "q4_k"}, {64, "q4_k"}, {64, "q4_k"}}, Parts{{192, "q4_k"}, {192, "q4_k"}},
+        Parts{{37, "q4_0"}, {37, "q4_0"}}, Parts{{128, "q4_k"}, {128, "q4_0"}},
+        Parts{{33, "q4_k"}, {0, "q8_0"}, {8, "q4_k"}, {21, "q4_0"}}}) {
+    for (const bool is_stack : {false, true}) {
+      std::vector<Weights> parts;
+      std::int64_t bytes = 0;
+      for (const auto& [n, format] : layout) {
+        const Extents shape = is_stack ? Extents{3, n, 256} : Extents{n, 256};
+        parts.push_back(prepare(random(shape, format, ++turn), device()));
+        bytes += parts.back().bytes();
+      }
+      const Tensor values = dequantize(join(parts));
+      const Weights together = group(parts);
+      parts.clear();  // The group keeps them.
+      EXPECT_EQ(together.bytes(), bytes);
+      EXPECT_EQ(values_of(dequantize(together)), values_of(values));
+      const std::int64_t n = together.shape().end()[-2];
+      const Tensor bias = random(is_stack ? Extents{3, n} : Extents{n}, "f16");
+      for (const std::int64_t m : {1, 70}) {
+        const Tensor x = bell_input(m, 256).as(kInputFormats[++turn % 3]);
+        Values32 experts(is_stack ? 2 * m : 0);
+        for (std::size_t i = 0; i < experts.size(); ++i) experts[i] = (i * 7 + 2) % 4;
+        MatmulOptions options{.bias = moved(bias), .accumulate = turn % 2 == 0};
+        if (is_stack) options.experts = moved(dense_tensor(experts, {m, 2}, "i64"));
+        const Sums sums = plain_product(x, values, values_of(bias), experts);
+        expect_product(moved(x), together, options, sums);
+        options.gate = Gate::kSilu;
+        expect_product(moved(x), together, options, gated(sums, n, Gate::kSilu));
+      }
+      if (is_stack) continue;
+      const Tensor gradient = bell_input(3, n).as("bf16");
+      const Tensor residual = random({3, 256}, "bf16", 9);
+      expect_product(moved(gradient), together, {.transposed = true, .residual = moved(residual)},
+                     plus(plain_product(gradient, transposed(values)), values_of(residual)));
+    }
+  }
+}
+
+TEST_P(Features, AGroupSharesItsPartsStorage) {
+  const auto draw = [](int rows, int seed) { return random({rows, 256}, "q4_0", seed); };
+  const Weights first = prepare(draw(64, 1), device());
+  const Weights second = prepare(draw(64, 2), device());
+  const Weights together = group({first, second});
+  const Weights kept = together.clone();
+  const Tensor x = bell_input(3, 256).as("f16");
+
+  second.reload(draw(64, 3));
+  const Tensor values = dequantize(join({first, prepare(draw(64, 3), device())}));
+  expect_product(moved(x), together, {}, plain_product(x, values));
+  EXPECT_EQ(values_of(dequantize(kept.slice(0, 64, 128))), values_of(draw(64, 2)));
+
+  together.reload(group({second, first}));
+  EXPECT_EQ(values_of(dequantize(first)), values_of(draw(64, 3)));
+  EXPECT_EQ(values_of(dequantize(second)), values_of(draw(64, 1)));
+  together.reload(draw(128, 4));
+  EXPECT_EQ(values_of(dequantize(second)), values_of(draw(128, 4).slice(0, 64, 128)));
+}
+
+TEST_P(Features, GatheredRowsAreThoseOfDequantize) {
+  const Values32 indices = {69, 0, -1, 33, 70, 33, 32, 0x1p30F};
+  const auto expect_rows = [&](const Weights& weights, const char* type, const char* index_type) {
+    const Values32 all = values_of(dequantize(weights, type));
+    const std::int64_t k = weights.shape()[1];
+    // The rows start one element into their memory, between values that must stay.
+    Values32 expected(8 * k + 2, 7);
+    const Tensor memory = moved(dense_tensor(expected, {8 * k + 2}, type));
+    for (std::int64_t i = 0; i < 8 * k; ++i) {
+      const auto row = static_cast<std::int64_t>(indices[i / k]);
+      expected[1 + i] = row >= 0 && row < 70 ? all[row * k + i % k] : 0;
+    }
+    gather_rows(weights, moved(dense_tensor(indices, {2, 4}, index_type)),
+                memory.slice(0, 1, 1 + 8 * k).reshape({2, 4, k}));
+    EXPECT_EQ(values_of(memory), expected) << weights.format().name() << " as " << type;
+  };
+  std::size_t turn = 0;
+  for (const Corner& corner : corners_to_test()) {
+    ++turn;
+    expect_rows(prepare(synthesize(corner, 70, 300, Fill::kOrdinary).tensor(), device()),
+                kInputFormats[turn % 3], turn % 2 == 0 ? "i32" : "i64");
+  }
+  const Weights together = group(
+      {prepare(random({33, 256}, "q4_k"), device()), prepare(random({37, 256}, "q4_0"), device())});
+  expect_rows(together, "f32", "i32");
+
+  // Cut to 32 bits, these would name rows.
+  std::array far = {std::int64_t{1} << 32, std::numeric_limits<std::int64_t>::min()};
+  const Tensor rows = moved(dense_tensor(Values32(512, 7), {2, 256}));
+  gather_rows(together, moved(view(far.data(), {2}, "i64")), rows);
+  EXPECT_EQ(values_of(rows), Values32(512));
+}
+
+TEST_P(Features, WeightsMayLieInTheCallersMemory) {
+  std::vector<Tensor> sources = {random({3, 20, 256}, "q4_k"), moved(random({70, 256}, "q4_0"))};
+  for (const Corner& corner : some_corners()) {
+    sources.push_back(synthesize(corner, 40, 300, Fill::kOrdinary).tensor());
+  }
+  for (const Tensor& source : sources) {
+    SCOPED_TRACE(source.format().name());
+    // Some OpenCL devices want more than 256 bytes of alignment.
+    constexpr std::int64_t kGuard = 1024;
+    const std::int64_t bytes = prepared_bytes(source, device());
+    const Tensor memory = empty({bytes + 2 * kGuard}, "u8", device());
+    fill(memory, 0xff);
+    const Tensor storage = memory.slice(0, kGuard, kGuard + bytes);
+    const Weights weights = prepare(source, storage);
+    const Weights own = prepare(source, device());
+    EXPECT_EQ(weights.bytes(), bytes);
+    EXPECT_EQ(weights.device(), device());
+    EXPECT_EQ(values_of(memory.slice(0, 0, kGuard)), Values32(kGuard, 0xff));
+    EXPECT_EQ(values_of(memory.slice(0, kGuard + bytes, 2 * kGuard + bytes)),
+              Values32(kGuard, 0xff));
+    EXPECT_EQ(values_of(dequantize(weights)), values_of(dequantize(own)));
+    if (source.shape().size() == 2) {
+      const Tensor x = bell_input(3, source.shape()[1]).as("f16");
+      expect_product(moved(x), weights, {}, plain_product(x, source));
+    }
+    const Weights kept = weights.clone();
+    fill(storage, 0);
+    EXPECT_NE(values_of(dequantize(weights)), values_of(dequantize(own)));
+    EXPECT_EQ(values_of(dequantize(kept)), values_of(dequantize(own)));
+  }
+}
+
+TEST_P(Features, TheShapeAndFormatGiveThePreparedSize) {
+  for (const Format& format : formats()) {
+    if (format.name().starts_with('c') && !format.is_quantized()) continue;  // Complex numbers.
+    const std::int64_t odd = round_up(300, format.block_size());
+    for (const Extents& shape : {Extents{72, 512}, Extents{3, 21, odd}, Extents{0, 512}}) {
+      EXPECT_EQ(prepared_bytes(shape, format, device()),
+                prepared_bytes(random(shape, format, 5), device()))
+          << format.name() << " " << describe(shape);
+    }
+  }
+}
+
 TEST_P(Features, ReloadingChangesTheValuesInPlace) {
   for (const Corner& corner : some_corners()) {
     const Weights weights = prepare(synthesize(corner, 40, 600, Fill::kExact).tensor(), device());
@@ -355,6 +566,54 @@ TEST(FeatureChecks, NameWhatIsWrong) {
   EXPECT_REFUSAL(weights.slice(2, 0, 1), "no dimension 2");
   EXPECT_REFUSAL(join({weights, stack}), "may differ only in N");
   EXPECT_REFUSAL(weights.reload(random({7, 32}, "q8_0")), "laid out differently");
+}
+
+TEST(FeatureChecks, NameWhatIsWrongWithResidualsAndRouting) {
+  const Weights weights = prepare(random({8, 32}, "q4_0"));
+  const Weights stack = prepare(random({2, 8, 32}, "q4_0"));
+  const Tensor x = random({3, 32}, "f16");
+  const Tensor memory = empty({4, 8}, "f32");
+  const Tensor y = memory.slice(0, 0, 3);
+  EXPECT_REFUSAL(matmul(x, weights, {.residual = memory}),
+                 "the residual is [4, 8], but x [3, 32] times weights [8, 32] gives [3, 8]");
+  EXPECT_REFUSAL(matmul(x, weights, {.residual = empty({3, 8}, "bf16")}), "must be f32 or x's f16");
+  EXPECT_REFUSAL(matmul(x, weights, {.residual = y[0].broadcast({3, 8})}), "dense");
+  EXPECT_REFUSAL(matmul(x, weights, y, {.accumulate = true, .residual = y}), "takes no other");
+  EXPECT_REFUSAL(matmul(x, weights, y, {.residual = memory.slice(0, 1, 4)}),
+                 "y shares memory with the residual");
+
+  const Tensor experts = empty({3, 2}, "i32");
+  const Tensor routing = memory.reshape({16, 2}).slice(0, 0, 3);
+  EXPECT_REFUSAL(matmul(x, weights, {.routing_weights = routing}), "need a stack of experts");
+  EXPECT_REFUSAL(matmul(x, stack, {.experts = experts, .routing_weights = empty({3, 2}, "f16")}),
+                 "must be f32, not f16");
+  EXPECT_REFUSAL(matmul(x, stack, {.experts = experts, .routing_weights = empty({3}, "f32")}),
+                 "are [3] and the expert indices [3, 2]");
+  EXPECT_REFUSAL(matmul(x, stack, y, {.experts = experts, .routing_weights = routing}),
+                 "y shares memory with the routing weights");
+}
+
+TEST(FeatureChecks, NameWhatIsWrongWithStorageGroupsAndRows) {
+  const Tensor source = random({8, 32}, "f32");
+  const Weights weights = prepare(source);
+  const Weights stack = prepare(random({2, 8, 32}, "q4_0"));
+  const Tensor memory = empty({1 << 16}, "u8");
+  EXPECT_REFUSAL(prepare(source, memory.slice(0, 0, 256)), "the storage has 256 bytes, but");
+  EXPECT_REFUSAL(prepare(source, memory.slice(0, 64, 1 << 16)), "multiple of 256 bytes");
+  EXPECT_REFUSAL(prepare(view(memory.data(), {8, 32}, "f32"), memory),
+                 "the storage shares memory with the tensor");
+  EXPECT_REFUSAL(prepared_bytes({32}, "q4_0", "cpu"), "the shape is [32]");
+  EXPECT_REFUSAL(prepared_bytes({8, 33}, "q4_0", "cpu"), "33");
+  EXPECT_REFUSAL(group({}), "no weights to group");
+  EXPECT_REFUSAL(group({weights, stack}), "cannot be grouped");
+
+  const Tensor indices = empty({3}, "i32");
+  EXPECT_REFUSAL(gather_rows(stack, indices, empty({3, 32}, "f32")), "from a matrix");
+  EXPECT_REFUSAL(gather_rows(weights, empty({3}, "u8"), empty({3, 32}, "f32")),
+                 "i32 or i64, not u8");
+  EXPECT_REFUSAL(gather_rows(weights, indices, empty({3, 32}, "q8_0")), "not q8_0");
+  EXPECT_REFUSAL(gather_rows(weights, indices, source),
+                 "indices [3] into weights [8, 32] give [3, 32]");
 }
 
 SUBTILE_TEST_ON_EACH_DEVICE(Features);

@@ -58,6 +58,27 @@ Sums gated(const Sums& sums, std::int64_t n, Gate gate, double bound) {
   return result;
 }
 
+Sums combined(const Sums& results, std::int64_t n, const std::vector<float>& weights,
+              std::int64_t top_k) {
+  const std::size_t size = results.values.size() / top_k;
+  Sums sums{std::vector<double>(size), std::vector<double>(size)};
+  for (std::size_t index = 0; index < results.values.size(); ++index) {
+    const std::size_t row = index / n;
+    const std::size_t target = row / top_k * n + index % n;
+    sums.values[target] += weights[row] * results.values[index];
+    sums.sizes[target] += std::abs(weights[row]) * results.sizes[index];
+  }
+  return sums;
+}
+
+Sums plus(Sums sums, const std::vector<float>& residual) {
+  for (std::size_t index = 0; index < residual.size(); ++index) {
+    sums.values[index] += residual[index];
+    sums.sizes[index] += std::abs(residual[index]);
+  }
+  return sums;
+}
+
 double bound_for(const Format& input, Activations activations) {
   if (activations != Activations::kExact) return activations == Activations::kInt8 ? 2e-2 : 6e-2;
   if (input == Format("f16")) return 2e-3;

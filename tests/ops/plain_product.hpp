@@ -24,6 +24,12 @@ Sums plain_product(const Tensor& x, const Tensor& weights, const std::vector<flo
 /// all that is left where both halves cancel.
 Sums gated(const Sums& sums, std::int64_t n, Gate gate, double bound = 0);
 
+/// For rows of `n` results and a weight for each row: the weighted sum of each `top_k` rows.
+Sums combined(const Sums& results, std::int64_t n, const std::vector<float>& weights,
+              std::int64_t top_k);
+
+Sums plus(Sums sums, const std::vector<float>& residual);
+
 /// The share of its size by which a sum may be off.
 double bound_for(const Format& input, Activations activations = Activations::kExact);
 

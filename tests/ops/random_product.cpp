@@ -102,11 +102,26 @@ class Product {
     if (dice_.one_in(3)) draw_bias(is_stack ? Extents{shape.front(), n} : Extents{n});
     Sums expected = expect(x, n);
 
-    tokens.push_back(options_.gate == Gate::kNone ? n : n / 2);
+    const std::int64_t width = options_.gate == Gate::kNone ? n : n / 2;
+    if (is_stack && !tokens.empty() && dice_.one_in(2)) {
+      options_.routing_weights = arena_.add(tokens, "f32", dice_);
+      expected = combined(expected, width, fill_randomly(*options_.routing_weights), tokens.back());
+      tokens.pop_back();
+      description_ += " routing_weights";
+    }
+
+    tokens.push_back(width);
     const bool fits_f16 = std::ranges::max(expected.sizes) < 60000;
     const bool is_wide = dice_.one_in(2) || (x.format() == Format("f16") && !fits_f16);
     const Tensor y = arena_.add(tokens, is_wide ? Format("f32") : x.format(), dice_);
-    if (options_.accumulate) accumulate(expected, fill_randomly(y));
+    if (options_.accumulate) {
+      expected = plus(expected, fill_randomly(y));
+    } else if (dice_.one_in(3)) {
+      const Format format = dice_.one_in(2) ? Format("f32") : x.format();
+      options_.residual = dice_.one_in(4) ? y : arena_.add(tokens, format, dice_);
+      expected = plus(expected, fill_randomly(*options_.residual));
+      description_ += " residual=" + options_.residual->format().name();
+    }
     description_ += " y=" + y.format().name();
 
     const std::vector<std::string> plans = explain(x, weights_.prepared, options_).plans;
@@ -231,13 +246,6 @@ class Product {
         plain_product(input, options_.transposed ? values.permute({1, 0}) : values, bias_, experts_,
                       errors_spread ? largest_magnitude(input) * weights_.largest : 0);
     return options_.gate == Gate::kNone ? sums : gated(sums, n, options_.gate, bound_);
-  }
-
-  static void accumulate(Sums& sums, const std::vector<float>& start) {
-    for (std::size_t index = 0; index < start.size(); ++index) {
-      sums.values[index] += start[index];
-      sums.sizes[index] += std::abs(start[index]);
-    }
   }
 
   void compare(const std::vector<float>& y, const Sums& expected, const Format& output) const {

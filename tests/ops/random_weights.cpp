@@ -80,8 +80,8 @@ Weights draw(RandomWeights& weights, Device device, std::int64_t seed) {
   const std::int64_t room = kMostWeights / std::max<std::int64_t>(experts, 1);
   const std::int64_t k =
       round_up(draw_extent(dice, 2304), corner ? 1 : std::get<Format>(kind).block_size());
-  const auto draw_source = [&](const Kind& of) {
-    Extents shape{draw_extent(dice, std::min<std::int64_t>(room / k, 800)), k};
+  const auto draw_source = [&](const Kind& of, std::int64_t rows = 0) {
+    Extents shape{rows > 0 ? rows : draw_extent(dice, std::min<std::int64_t>(room / k, 800)), k};
     if (experts > 0) shape.insert(shape.begin(), experts);
     Tensor source = make_source(of, shape, fill, dice);
     weights.description += fmt::format("{} {}", source.format().name(), describe(shape));
@@ -98,11 +98,18 @@ Weights draw(RandomWeights& weights, Device device, std::int64_t seed) {
     weights.description += " from the device";
   }
   std::optional<Weights> joined;
-  if (dice.one_in(6)) {
-    weights.description += " joined to ";
-    const Tensor other = draw_source(dice.one_in(2) ? kind : common_corner());
-    weights.values = side_by_side(weights.values, decode(other));
-    joined = join({prepare(source, device), prepare(other, device)});
+  if (dice.one_in(3)) {
+    const bool is_grouped = !dice.one_in(3);
+    std::vector parts{prepare(source, device)};
+    for (int more = dice.one_in(3) ? 2 : 1; more > 0; --more) {
+      weights.description += is_grouped ? " grouped with " : " joined to ";
+      // Equal halves are what a fused gate takes.
+      const std::int64_t rows = dice.one_in(2) ? source.shape().end()[-2] : 0;
+      const Tensor other = draw_source(dice.one_in(3) ? common_corner() : kind, rows);
+      weights.values = side_by_side(weights.values, decode(other));
+      parts.push_back(prepare(other, device));
+    }
+    joined = is_grouped ? group(parts) : join(parts);
   }
   if (!dice.one_in(4)) return joined ? *joined : prepare(source, device);
 

@@ -24,7 +24,7 @@ std::int64_t draw_extent(Dice& dice, std::int64_t most);
 
 double largest_magnitude(const Tensor& tensor);
 
-/// A matrix or a stack in any format, prepared whole, sliced or joined.
+/// A matrix or a stack in any format, prepared whole, sliced, joined or grouped.
 struct RandomWeights {
   RandomWeights(Device device, std::int64_t seed);
 

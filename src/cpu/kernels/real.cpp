@@ -3,6 +3,7 @@
 // row's result does not depend on the rows around it.
 
 #include "cpu/kernels/decoder.hpp"
+#include "cpu/kernels/gate.hpp"
 
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 namespace {
@@ -132,6 +133,7 @@ extern constinit const Kernel kRealKernel{
     .widen = widen,
     .narrow = narrow,
     .decode = decode,
+    .gate = gate,
     .read = read_memory,
     .spin = spin};
 

@@ -102,7 +102,7 @@ WeightsState line_up(const std::vector<Weights>& parts, std::string_view verb) {
     const WeightsState& own = part.state();
     if (own.device != state.device || own.is_stack() != state.is_stack() ||
         own.experts() != state.experts() || own.columns() != state.columns()) {
-      fail("weights of {} on {} cannot be {}ed to {} on {}: they may differ only in N",
+      fail("weights of {} on {} cannot be {}ed with {} on {}: they may differ only in N",
            describe(own.shape), own.device.name(), verb, describe(state.shape),
            state.device.name());
     }
