@@ -215,6 +215,24 @@ void bind_weights(nb::module_& module) {
   module.def(
       "prepared_bytes",
       [](const Tensor& tensor, Name device) { return prepared_bytes(tensor, device); }, Unlocked());
+  module.def(
+      "prepared_bytes_of_shape",
+      [](const Extents& shape, Name format, Name device) {
+        return prepared_bytes(shape, format, device);
+      },
+      Unlocked());
+  module.def(
+      "prepare_into",
+      [](const Tensor& tensor, const Tensor& storage) { return prepare(tensor, storage); },
+      Unlocked());
+  module.def("group", [](const std::vector<Weights>& parts) { return group(parts); }, Unlocked());
+  module.def("gather_rows", [](const Weights& weights, nb::handle indices, nb::handle rows,
+                               std::uintptr_t stream) {
+    const Tensor source = tensor_of(indices);
+    const Tensor target = tensor_of(rows);
+    const ReleasedGil unlocked;
+    gather_rows(weights, source, target, stream_of(stream));
+  });
   module.def("join", [](const std::vector<Weights>& parts) { return join(parts); }, Unlocked());
   module.def(
       "dequantize_weights",
@@ -239,19 +257,23 @@ Gate gate_named(const std::optional<std::string>& name) {
   throw Error("the gate is '" + printable(*name) + "', but must be silu, gelu, gelu_tanh or None");
 }
 
-MatmulOptions with_operands(MatmulOptions options, nb::handle bias, nb::handle experts) {
+MatmulOptions with_operands(MatmulOptions options, nb::handle bias, nb::handle experts,
+                            nb::handle routing_weights, nb::handle residual) {
   if (!bias.is_none()) options.bias = tensor_of(bias);
   if (!experts.is_none()) options.experts = tensor_of(experts);
+  if (!routing_weights.is_none()) options.routing_weights = tensor_of(routing_weights);
+  if (!residual.is_none()) options.residual = tensor_of(residual);
   return options;
 }
 
 /// The workspace may be a function of a size and a device's index, which is called if one is
 /// needed.
 void multiply(nb::handle x, const Weights& weights, nb::handle y, const MatmulOptions& settings,
-              nb::handle bias, nb::handle experts, nb::handle workspace, std::uintptr_t stream) {
+              nb::handle bias, nb::handle experts, nb::handle workspace, std::uintptr_t stream,
+              nb::handle routing_weights, nb::handle residual) {
   const Tensor input = tensor_of(x);
   const Tensor output = tensor_of(y);
-  MatmulOptions options = with_operands(settings, bias, experts);
+  MatmulOptions options = with_operands(settings, bias, experts, routing_weights, residual);
   options.stream = stream_of(stream);
   if (PyCallable_Check(workspace.ptr()) != 0) {
     if (const std::int64_t bytes = workspace_bytes(input, weights, options)) {
@@ -284,15 +306,18 @@ void bind_products(nb::module_& module) {
           "transposed"_a = false, "batch_invariant"_a = false, "overlap"_a = true, "plan"_a = "");
 
   module.def("multiply", multiply, "x"_a, "weights"_a, "y"_a, "options"_a, "bias"_a.none(),
-             "experts"_a.none(), "workspace"_a.none(), "stream"_a);
+             "experts"_a.none(), "workspace"_a.none(), "stream"_a, "routing_weights"_a = nb::none(),
+             "residual"_a = nb::none());
   module.def(
       "explain",
       [](const Tensor& x, const Weights& weights, const MatmulOptions& options, nb::handle bias,
-         nb::handle experts) {
-        const Explanation result = explain(x, weights, with_operands(options, bias, experts));
+         nb::handle experts, nb::handle routing_weights, nb::handle residual) {
+        const Explanation result =
+            explain(x, weights, with_operands(options, bias, experts, routing_weights, residual));
         return std::tuple(result.kernel, result.plans, result.workspace_bytes);
       },
-      "x"_a, "weights"_a, "options"_a, "bias"_a.none(), "experts"_a.none());
+      "x"_a, "weights"_a, "options"_a, "bias"_a.none(), "experts"_a.none(),
+      "routing_weights"_a = nb::none(), "residual"_a = nb::none());
 }
 
 void bind_files(nb::module_& module) {

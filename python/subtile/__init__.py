@@ -15,6 +15,8 @@ from subtile._machine import devices, formats, set_threads, synchronize, threads
 from subtile._products import (
     Explanation,
     explain,
+    gather_rows,
+    group,
     join,
     matmul,
     prepare,
@@ -40,6 +42,8 @@ __all__ = [
     "explain",
     "formats",
     "from_dlpack",
+    "gather_rows",
+    "group",
     "join",
     "load",
     "matmul",

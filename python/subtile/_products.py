@@ -25,26 +25,57 @@ class Explanation:
     workspace_bytes: int
 
 
-def prepare(array: Array, device: object = None, *, shard: Shard | None = None) -> Weights:
+def prepare(
+    array: Array, device: object = None, *, shard: Shard | None = None, storage: Array | None = None
+) -> Weights:
     """Lays out `[N, K]` or `[E, N, K]` for a device, by default the array's, and changes no value.
 
-    With `shard=(dimension, start, stop)` it prepares only that part.
+    With `shard=(dimension, start, stop)` it prepares only that part. With `storage`, the weights
+    lie in that array and keep it alive. It has `prepared_bytes`, and is aligned to 256 bytes.
     """
     tensor = read(array)
+    if storage is not None:
+        if device is not None or shard is not None:
+            raise Error("`storage` decides the device, and takes neither `device` nor `shard`")
+        return run_in_order(_core.prepare_into, tensor, written(storage, 0))
     name = tensor.device if device is None else str(device)
     if shard is None:
         return run_in_order(_core.prepare, tensor, name)
     return run_in_order(_core.prepare_shard, tensor, name, *shard)
 
 
-def prepared_bytes(array: Array, device: object) -> int:
-    """What `prepare(array, device).bytes` would be, without preparing anything."""
-    return run_in_order(_core.prepared_bytes, read(array), str(device))
+def prepared_bytes(
+    array: Array | Sequence[int], device: object, *, format: str | None = None
+) -> int:
+    """What `prepare(array, device).bytes` would be. With a `format`, it takes just a shape."""
+    if format is None:
+        return run_in_order(_core.prepared_bytes, read(array), str(device))
+    return _core.prepared_bytes_of_shape(cast(Sequence[int], array), format, str(device))
 
 
 def join(parts: Sequence[Weights]) -> Weights:
-    """Weights of one K and any formats, end to end along N."""
+    """Weights of one K and any formats, end to end along N, in storage of their own."""
     return run_in_order(_core.join, list(parts))
+
+
+def group(parts: Sequence[Weights]) -> Weights:
+    """Like `join`, but it shares the parts' storage and copies nothing."""
+    return _core.group(list(parts))
+
+
+def gather_rows(
+    weights: Weights, indices: Array, out: Array | None = None, *, stream: int | None = None
+) -> Any:
+    """The rows `W[indices]`, into `out` or a new f32 `Tensor`. Indices out of range give zeros."""
+    if stream is None:
+        stream = stream_for(weights.device, indices, out)
+    chosen = read(indices, stream)
+    if out is None:
+        shape = (*chosen.shape, weights.shape[-1])
+        out = with_cached_memory(_core.empty, shape, "f32", weights.device)
+    _core.gather_rows(weights, chosen, written(out, stream), stream)
+    wait_for_others(weights.device, stream, indices, out)
+    return out
 
 
 def _view(array: Array | None, stream: int) -> Tensor | None:
@@ -59,6 +90,8 @@ def matmul(
     bias: Array | None = None,
     gate: Gate | None = None,
     experts: Array | None = None,
+    routing_weights: Array | None = None,
+    residual: Array | None = None,
     activations: Activations = "exact",
     accumulate: bool = False,
     transposed: bool = False,
@@ -74,7 +107,8 @@ def matmul(
     """
     if not isinstance(weights, Weights):
         raise TypeError(f"weights must come from `prepare`, but are a {type(weights).__name__}")
-    if _arrays.needs_gradient(x) or _arrays.needs_gradient(bias):
+    inputs = x, bias, routing_weights, residual
+    if any(each is not None and _arrays.needs_gradient(each) for each in inputs):
         raise Error("`matmul` records no gradient; use subtile.torch.Linear, or torch.no_grad()")
     if accumulate and out is None:
         raise Error("`accumulate` adds to `out`, but there is none")
@@ -89,15 +123,18 @@ def matmul(
     if y is None:
         n, k = weights.shape[-2:]
         rows = source.shape[:-1] if indices is None else indices.shape
+        if routing_weights is not None:
+            rows = rows[:-1]
         shape = (*rows, k if transposed else n // 2 if gate else n)
         y = _arrays.own_empty(x, shape)
         if y is None:
             y = with_cached_memory(_core.empty, shape, source.format, source.device)
     target = read(y, stream) if out is None else written(y, stream)
     scratch = None if workspace is None else written(workspace, stream)
-    operands = _view(bias, stream), indices, scratch
-    with_cached_memory(_core.multiply, source, weights, target, options, *operands, stream)
-    wait_for_others(source.device, stream, x, y, bias, experts, workspace)
+    operands = _view(bias, stream), indices, scratch, stream
+    last_steps = _view(routing_weights, stream), _view(residual, stream)
+    with_cached_memory(_core.multiply, source, weights, target, options, *operands, *last_steps)
+    wait_for_others(source.device, stream, *inputs, y, experts, workspace)
     return cast(ArrayT, _arrays.same_kind(y, x) if out is None and isinstance(y, Tensor) else y)
 
 
@@ -108,6 +145,8 @@ def explain(
     bias: Array | None = None,
     gate: Gate | None = None,
     experts: Array | None = None,
+    routing_weights: Array | None = None,
+    residual: Array | None = None,
     activations: Activations = "exact",
     accumulate: bool = False,
     transposed: bool = False,
@@ -120,7 +159,7 @@ def explain(
         activations, gate, accumulate, transposed, batch_invariant, overlap, plan
     )
     stream = stream_for(weights.device, x)
-    operands = _view(bias, stream), _view(experts, stream)
+    operands = [_view(each, stream) for each in (bias, experts, routing_weights, residual)]
     return Explanation(*_core.explain(read(x, stream), weights, options, *operands))
 
 

@@ -185,6 +185,32 @@ def test_experts():
     assert_close(y, np.einsum("mk,mtnk->mtn", x, values[experts]))
 
 
+def test_a_group_with_a_gate_routing_weights_and_a_residual():
+    (gate, gates), (up, ups) = packed(shape=(4, N, K)), packed("q8_0", shape=(4, N, K))
+    weights = subtile.group([subtile.prepare(gate), subtile.prepare(up)])
+    x, routing, residual = normal(3, K), normal(3, 2), normal(3, N)
+    experts = np.array([[0, 3], [2, 2], [1, 0]])
+    a, b = (np.einsum("mk,mtnk->mtn", x, values[experts]) for values in (gates, ups))
+    options = {"gate": "silu", "experts": experts, "routing_weights": routing, "residual": residual}
+    workspace = np.empty(subtile.workspace_bytes(x, weights, **options), np.uint8)
+    assert_close(
+        subtile.matmul(x, weights, workspace=workspace, **options),
+        np.einsum("mt,mtn->mn", routing, a / (1 + np.exp(-a)) * b) + residual,
+    )
+
+
+def test_rows_are_gathered_from_the_callers_storage():
+    tensor, values = packed()
+    storage = subtile.empty([subtile.prepared_bytes((N, K), "cpu", format=tensor.format)], "u8")
+    weights = subtile.prepare(tensor, storage=storage)
+    assert weights.bytes == storage.bytes
+    del storage
+    indices, out = np.array([[5, 0], [N - 1, 5]]), np.empty((2, 2, K), np.float16)
+    assert_close(subtile.gather_rows(weights, indices), values[indices])
+    assert subtile.gather_rows(weights, indices, out) is out
+    assert_close(out, values[indices], 1e-3)
+
+
 def test_slice_join_and_reload():
     (first, first_values), (second, second_values) = packed(), packed("q8_0")
     weights = subtile.prepare(first)
