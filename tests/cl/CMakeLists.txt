@@ -120,6 +120,7 @@ add_old_program(cl_old_program latest std throws plain)
 add_old_program(cl_old_program_own_types legacy own codes extended)
 add_old_program(cl_old_program_user_types cl11 user texts extended)
 hide_from_linter(cl_old_program cl_old_program_user_types)
+add_test(NAME cl_tags COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-tags $<TARGET_FILE:cl_old_program>)
 
 add_plain_test(cl_racing_defaults 11 racing_defaults.cpp)
 # ThreadSanitizer cannot be combined with another sanitizer.

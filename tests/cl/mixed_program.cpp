@@ -8,12 +8,12 @@
 #include "subtile/device.hpp"
 
 namespace throwing {
-bool failure_throws();
+int count_throws(const subtile::cl::Context&, const std::vector<subtile::cl::Program>&);
 cl_command_queue default_queue();
 }  // namespace throwing
 
 namespace returning {
-bool failure_throws();
+int count_throws(const subtile::cl::Context&, const std::vector<subtile::cl::Program>&);
 cl_command_queue default_queue();
 }  // namespace returning
 
@@ -24,8 +24,10 @@ int main() try {
     return kSkipped;
   }
   CHECK(!subtile::devices().empty());
-  CHECK(throwing::failure_throws());
-  CHECK(!returning::failure_throws());
+  const auto context = subtile::cl::Context::getDefault();
+  const std::vector<subtile::cl::Program> null_programs(1);
+  CHECK(throwing::count_throws(context, null_programs) == 5);
+  CHECK(returning::count_throws(context, null_programs) == 0);
 
   const auto ours = subtile::cl::CommandQueue::getDefault();
   CHECK(ours() == throwing::default_queue() && ours() == returning::default_queue());

@@ -66,14 +66,16 @@ TEST_F(Ptx, FunnelShifts) {
   expect_same_on_device<FunnelShift<ptx::shf_r_wrap>>(kCounts << 10);
 }
 
-template <auto Instruction>
+using PermuteInstruction = std::uint32_t (*)(std::uint32_t, std::uint32_t, std::uint32_t);
+
+template <PermuteInstruction Instruction>
 struct Permute {
   SUBTILE_HOST_DEVICE static std::uint64_t run(std::uint32_t selector) {
     return Instruction(mix32(selector), mix32(~selector), selector);
   }
 };
 
-template <auto... Instructions>
+template <PermuteInstruction... Instructions>
 void expect_same_permutes() {
   (expect_same_on_device<Permute<Instructions>>(1 << 18), ...);
 }

@@ -27,6 +27,12 @@ constexpr std::uint32_t kHigh = 0x77665544;
 static_assert(prmt(kLow, kHigh, 0xABCD0527) == 0x00552277);
 static_assert(prmt(0x00007F80, 0, 0x9180) == 0x007FFF80);
 static_assert(prmt(1.0F, 0, 0x0032) % 0x10000 == 0x3F80);
+// libcu++'s signatures, which a program may take the address of.
+template <typename T>
+using Permute = std::uint32_t (*)(T, T, std::uint32_t);
+static_assert(Permute<std::int32_t>{prmt}(-2, 5, 0x0410) == 0xFE05FFFE);
+static_assert(Permute<float>{prmt_rc16}(1.0F, 0.0F, 1) == 0x3F803F80);
+static_assert(prmt_f4e<std::uint32_t>(kLow, kHigh, 0) == kLow);
 
 static_assert(dp4a(0xFF020304U, 0xFF010101U, 10U) == 255 * 255 + 19);
 static_assert(dp4a(-1, -1, 0) == 4 && dp4a(-1, ~0U, 0) == -1020 && dp4a(0x0200U, -1, 1) == -1);

@@ -21,8 +21,8 @@ class Memory : public detail::Wrapper<cl_mem> {
 
 #ifdef CL_VERSION_1_1
   /// Has the driver call `callback`, on any thread, when it deletes the object.
-  cl_int setDestructorCallback(void(CL_CALLBACK* callback)(cl_mem, void*),
-                               void* data = nullptr) const {
+  SUBTILE_CL_TAG cl_int setDestructorCallback(void(CL_CALLBACK* callback)(cl_mem, void*),
+                                              void* data = nullptr) const {
     return detail::run(SUBTILE_CL_CALL(clSetMemObjectDestructorCallback), object_, callback, data);
   }
 #endif
@@ -34,13 +34,14 @@ class Buffer : public Memory {
   SUBTILE_CL_CONSTRUCTORS(Buffer, Memory)
 
   /// `clCreateBuffer`. `flags` say whether `host` is copied or used as the storage.
-  Buffer(const Context& context, cl_mem_flags flags, std::size_t bytes, void* host = nullptr,
-         cl_int* err = nullptr)
+  SUBTILE_CL_TAG Buffer(const Context& context, cl_mem_flags flags, std::size_t bytes,
+                        void* host = nullptr, cl_int* err = nullptr)
       : Memory(
             detail::create(SUBTILE_CL_CALL(clCreateBuffer), err, context(), flags, bytes, host)) {}
 
   /// In the default context.
-  Buffer(cl_mem_flags flags, std::size_t bytes, void* host = nullptr, cl_int* err = nullptr) {
+  SUBTILE_CL_TAG Buffer(cl_mem_flags flags, std::size_t bytes, void* host = nullptr,
+                        cl_int* err = nullptr) {
     const Context context = Context::getDefault(err);
     if (context()) *this = Buffer(context, flags, bytes, host, err);
   }
@@ -51,23 +52,23 @@ class Buffer : public Memory {
 
   /// Through the default queue.
   template <typename Iterator, typename = detail::IfIterator<Iterator>>
-  Buffer(Iterator first, Iterator last, bool read_only, bool use_host_pointer = false,
-         cl_int* err = nullptr);
+  SUBTILE_CL_TAG Buffer(Iterator first, Iterator last, bool read_only,
+                        bool use_host_pointer = false, cl_int* err = nullptr);
 
   /// Through a temporary queue on the context's first device.
   template <typename Iterator, typename = detail::IfIterator<Iterator>>
-  Buffer(const Context& context, Iterator first, Iterator last, bool read_only,
-         bool use_host_pointer = false, cl_int* err = nullptr);
+  SUBTILE_CL_TAG Buffer(const Context& context, Iterator first, Iterator last, bool read_only,
+                        bool use_host_pointer = false, cl_int* err = nullptr);
 
   /// Through `queue`, in its context.
   template <typename Iterator, typename = detail::IfIterator<Iterator>>
-  Buffer(const CommandQueue& queue, Iterator first, Iterator last, bool read_only,
-         bool use_host_pointer = false, cl_int* err = nullptr);
+  SUBTILE_CL_TAG Buffer(const CommandQueue& queue, Iterator first, Iterator last, bool read_only,
+                        bool use_host_pointer = false, cl_int* err = nullptr);
 
 #ifdef CL_VERSION_1_1
   /// A view of a part. For CL_BUFFER_CREATE_TYPE_REGION, `info` points to a cl_buffer_region.
-  Buffer createSubBuffer(cl_mem_flags flags, cl_buffer_create_type type, const void* info,
-                         cl_int* err = nullptr) const {
+  SUBTILE_CL_TAG Buffer createSubBuffer(cl_mem_flags flags, cl_buffer_create_type type,
+                                        const void* info, cl_int* err = nullptr) const {
     return Buffer(
         detail::create(SUBTILE_CL_CALL(clCreateSubBuffer), err, object_, flags, type, info));
   }

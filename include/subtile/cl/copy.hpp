@@ -18,6 +18,8 @@ namespace detail {
 template <typename Iterator>
 using ValueOf = typename std::remove_cv<typename std::iterator_traits<Iterator>::value_type>::type;
 
+inline namespace SUBTILE_CL_ERRORS {
+
 /// Maps as many values as the range has, hands them to `use`, unmaps, and waits.
 template <typename Iterator, typename Use>
 cl_int with_mapping(const CommandQueue& queue, const Buffer& buffer, cl_map_flags flags,
@@ -43,7 +45,10 @@ cl_int with_mapping(const CommandQueue& queue, const Buffer& buffer, cl_map_flag
   return status == CL_SUCCESS ? unmapped.wait() : status;
 }
 
+}  // namespace SUBTILE_CL_ERRORS
 }  // namespace detail
+
+inline namespace SUBTILE_CL_ERRORS {
 
 /// Writes a range to a buffer. An empty range succeeds and does nothing.
 template <typename Iterator>
@@ -77,6 +82,8 @@ cl_int copy(const Buffer& buffer, Iterator first, Iterator last) {
   return status == CL_SUCCESS ? cl::copy(queue, buffer, first, last) : status;
 }
 
+}  // namespace SUBTILE_CL_ERRORS
+
 namespace detail {
 
 /// The address of a range that lies in memory as an array does, and null for any other.
@@ -93,6 +100,8 @@ template <typename Iterator>
 void* contiguous_start(Iterator /*first*/, Iterator /*last*/, std::false_type /*has addresses*/) {
   return nullptr;
 }
+
+inline namespace SUBTILE_CL_ERRORS {
 
 /// A buffer of the range's size, which uses the range as storage or is not yet filled.
 template <typename Iterator>
@@ -111,6 +120,7 @@ Buffer buffer_for(const Context& context, Iterator first, Iterator last, bool re
   return Buffer(context, flags, bytes, host, err);
 }
 
+}  // namespace SUBTILE_CL_ERRORS
 }  // namespace detail
 
 template <typename Iterator, typename>

@@ -13,8 +13,8 @@ class BufferD3D10 : public Buffer {
   SUBTILE_CL_CONSTRUCTORS(BufferD3D10, Buffer)
 
   /// CL_INVALID_OPERATION if the platform lacks cl_khr_d3d10_sharing.
-  BufferD3D10(const Context& context, cl_mem_flags flags, ID3D10Buffer* buffer,
-              cl_int* err = nullptr) {
+  SUBTILE_CL_TAG BufferD3D10(const Context& context, cl_mem_flags flags, ID3D10Buffer* buffer,
+                             cl_int* err = nullptr) {
     const char* const call = "clCreateFromD3D10BufferKHR";
     cl_platform_id platform = cl_detail::platform_of(context());
     if (!platform) {

@@ -8,6 +8,8 @@
 SUBTILE_CL_BEGIN_NAMESPACE
 namespace detail {
 
+inline namespace SUBTILE_CL_ERRORS {
+
 template <typename Member, typename... Arguments>
 cl_int on_default_queue(Member member, const Arguments&... arguments) {
   cl_int status = CL_SUCCESS;
@@ -15,7 +17,10 @@ cl_int on_default_queue(Member member, const Arguments&... arguments) {
   return status == CL_SUCCESS ? (queue.*member)(arguments...) : status;
 }
 
+}  // namespace SUBTILE_CL_ERRORS
 }  // namespace detail
+
+inline namespace SUBTILE_CL_ERRORS {
 
 inline cl_int flush() { return detail::on_default_queue(&CommandQueue::flush); }
 
@@ -142,5 +147,7 @@ inline cl_int enqueueUnmapMemObject(const Memory& memory, void* mapped,
   return detail::on_default_queue(&CommandQueue::enqueueUnmapMemObject, memory, mapped, events,
                                   event);
 }
+
+}  // namespace SUBTILE_CL_ERRORS
 
 SUBTILE_CL_END_NAMESPACE

@@ -12,20 +12,22 @@ class Device : public detail::Wrapper<cl_device_id> {
   SUBTILE_CL_CONSTRUCTORS(Device, Wrapper)
 
   /// The first device of the default context.
-  static Device getDefault(cl_int* err = nullptr) { return detail::get_default<Device>(err); }
+  SUBTILE_CL_TAG static Device getDefault(cl_int* err = nullptr) {
+    return detail::get_default<Device>(err);
+  }
 
 #ifdef CL_VERSION_1_2
   /// Replaces the contents of `devices` with the parts of this device.
-  cl_int createSubDevices(const cl_device_partition_property* properties,
-                          VECTOR_CLASS<Device>* devices) const {
+  SUBTILE_CL_TAG cl_int createSubDevices(const cl_device_partition_property* properties,
+                                         VECTOR_CLASS<Device>* devices) const {
     return detail::list(devices, SUBTILE_CL_CALL(clCreateSubDevices), object_, properties);
   }
 #endif
 
 #ifdef USE_CL_DEVICE_FISSION
   /// The same through cl_ext_device_fission. CL_INVALID_OPERATION if the platform lacks it.
-  cl_int createSubDevices(const cl_device_partition_property_ext* properties,
-                          VECTOR_CLASS<Device>* devices) const {
+  SUBTILE_CL_TAG cl_int createSubDevices(const cl_device_partition_property_ext* properties,
+                                         VECTOR_CLASS<Device>* devices) const {
     const char* const call = "clCreateSubDevicesEXT";
     cl_platform_id platform = cl_detail::platform_of(object_);
     if (!platform) return detail::report(CL_INVALID_DEVICE, call);

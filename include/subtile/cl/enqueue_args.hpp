@@ -49,29 +49,29 @@ class EnqueueArgs {
   };
 
  public:
-  EnqueueArgs(const NDRange& global)
+  SUBTILE_CL_TAG EnqueueArgs(const NDRange& global)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(), NullRange, global, NullRange) {}
-  EnqueueArgs(const NDRange& global, const NDRange& local)
+  SUBTILE_CL_TAG EnqueueArgs(const NDRange& global, const NDRange& local)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(), NullRange, global, local) {}
-  EnqueueArgs(const NDRange& offset, const NDRange& global, const NDRange& local)
+  SUBTILE_CL_TAG EnqueueArgs(const NDRange& offset, const NDRange& global, const NDRange& local)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(), offset, global, local) {}
 
-  EnqueueArgs(const Event& event, const NDRange& global)
+  SUBTILE_CL_TAG EnqueueArgs(const Event& event, const NDRange& global)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(event), NullRange, global, NullRange) {
   }
-  EnqueueArgs(const Event& event, const NDRange& global, const NDRange& local)
+  SUBTILE_CL_TAG EnqueueArgs(const Event& event, const NDRange& global, const NDRange& local)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(event), NullRange, global, local) {}
-  EnqueueArgs(const Event& event, const NDRange& offset, const NDRange& global,
-              const NDRange& local)
+  SUBTILE_CL_TAG EnqueueArgs(const Event& event, const NDRange& offset, const NDRange& global,
+                             const NDRange& local)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(event), offset, global, local) {}
 
-  EnqueueArgs(const Events& events, const NDRange& global)
+  SUBTILE_CL_TAG EnqueueArgs(const Events& events, const NDRange& global)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(events), NullRange, global,
                     NullRange) {}
-  EnqueueArgs(const Events& events, const NDRange& global, const NDRange& local)
+  SUBTILE_CL_TAG EnqueueArgs(const Events& events, const NDRange& global, const NDRange& local)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(events), NullRange, global, local) {}
-  EnqueueArgs(const Events& events, const NDRange& offset, const NDRange& global,
-              const NDRange& local)
+  SUBTILE_CL_TAG EnqueueArgs(const Events& events, const NDRange& offset, const NDRange& global,
+                             const NDRange& local)
       : EnqueueArgs(CommandQueue::getDefault(), Dependencies(events), offset, global, local) {}
 
   EnqueueArgs(Queue queue, const NDRange& global)

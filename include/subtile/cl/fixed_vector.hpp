@@ -27,16 +27,18 @@ class vector {
   using const_iterator = const T*;
 
   vector() noexcept {}  // Not defaulted, so that `const vector<T> v;` is allowed.
-  explicit vector(std::size_t count, const T& value = T()) : vector() { resize(count, value); }
-  vector(std::initializer_list<T> values) : vector(values.begin(), values.end()) {}
+  SUBTILE_CL_TAG explicit vector(std::size_t count, const T& value = T()) : vector() {
+    resize(count, value);
+  }
+  SUBTILE_CL_TAG vector(std::initializer_list<T> values) : vector(values.begin(), values.end()) {}
   template <typename Iterator, typename = decltype(*std::declval<Iterator&>())>
-  vector(Iterator first, Iterator last) : vector() {
+  SUBTILE_CL_TAG vector(Iterator first, Iterator last) : vector() {
     assign(first, last);
   }
-  vector(const vector& other) : vector(other.begin(), other.end()) {}
+  SUBTILE_CL_TAG vector(const vector& other) : vector(other.begin(), other.end()) {}
   ~vector() { clear(); }
 
-  vector& operator=(const vector& other) {
+  SUBTILE_CL_TAG vector& operator=(const vector& other) {
     if (this != &other) assign(other.begin(), other.end());
     return *this;
   }
@@ -70,7 +72,7 @@ class vector {
   const T& front() const noexcept { return data()[0]; }
   const T& back() const noexcept { return data()[size_ - 1]; }
 
-  cl_int push_back(const T& value) {
+  SUBTILE_CL_TAG cl_int push_back(const T& value) {
     if (size_ == kCapacity) return overflow();
     ::new (static_cast<void*>(end())) T(value);
     ++size_;
@@ -78,13 +80,13 @@ class vector {
   }
 
   /// Fails on an empty vector, with the same code as an overflow.
-  cl_int pop_back() {
+  SUBTILE_CL_TAG cl_int pop_back() {
     if (empty()) return overflow();
     shrink(size_ - 1);
     return CL_SUCCESS;
   }
 
-  cl_int resize(std::size_t count, const T& value = T()) {
+  SUBTILE_CL_TAG cl_int resize(std::size_t count, const T& value = T()) {
     if (count > kCapacity) return overflow();
     shrink(count);
     while (size_ < count) push_back(value);
@@ -92,7 +94,7 @@ class vector {
   }
 
   template <typename Iterator>
-  cl_int assign(Iterator first, Iterator last) {
+  SUBTILE_CL_TAG cl_int assign(Iterator first, Iterator last) {
     if (static_cast<std::size_t>(std::distance(first, last)) > kCapacity) return overflow();
     clear();
     for (; first != last; ++first) push_back(T(*first));
@@ -107,7 +109,7 @@ class vector {
   friend bool operator!=(const vector& a, const vector& b) { return !(a == b); }
 
  private:
-  static cl_int overflow() {
+  SUBTILE_CL_TAG static cl_int overflow() {
     return detail::report(CL_MEM_OBJECT_ALLOCATION_FAILURE, "cl::vector");
   }
 

@@ -10,12 +10,13 @@ class BufferGL : public Buffer {
  public:
   SUBTILE_CL_CONSTRUCTORS(BufferGL, Buffer)
 
-  BufferGL(const Context& context, cl_mem_flags flags, cl_GLuint name, cl_int* err = nullptr)
+  SUBTILE_CL_TAG BufferGL(const Context& context, cl_mem_flags flags, cl_GLuint name,
+                          cl_int* err = nullptr)
       : Buffer(detail::create(SUBTILE_CL_CALL(clCreateFromGLBuffer), err, context(), flags, name)) {
   }
 
   /// The kind and the name of the GL object. Either pointer may be null.
-  cl_int getObjectInfo(cl_gl_object_type* type, cl_GLuint* name) const {
+  SUBTILE_CL_TAG cl_int getObjectInfo(cl_gl_object_type* type, cl_GLuint* name) const {
     return detail::run(SUBTILE_CL_CALL(clGetGLObjectInfo), object_, type, name);
   }
 };
@@ -26,8 +27,8 @@ class Image2DGL : public Image2D {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image2DGL, Image2D)
 
-  Image2DGL(const Context& context, cl_mem_flags flags, cl_GLenum target, cl_GLint mip_level,
-            cl_GLuint texture, cl_int* err = nullptr)
+  SUBTILE_CL_TAG Image2DGL(const Context& context, cl_mem_flags flags, cl_GLenum target,
+                           cl_GLint mip_level, cl_GLuint texture, cl_int* err = nullptr)
       : Image2D(detail::create(SUBTILE_CL_CALL(clCreateFromGLTexture2D), err, context(), flags,
                                target, mip_level, texture)) {}
 };
@@ -37,8 +38,8 @@ class Image3DGL : public Image3D {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image3DGL, Image3D)
 
-  Image3DGL(const Context& context, cl_mem_flags flags, cl_GLenum target, cl_GLint mip_level,
-            cl_GLuint texture, cl_int* err = nullptr)
+  SUBTILE_CL_TAG Image3DGL(const Context& context, cl_mem_flags flags, cl_GLenum target,
+                           cl_GLint mip_level, cl_GLuint texture, cl_int* err = nullptr)
       : Image3D(detail::create(SUBTILE_CL_CALL(clCreateFromGLTexture3D), err, context(), flags,
                                target, mip_level, texture)) {}
 };
@@ -50,8 +51,8 @@ class ImageGL : public Image {
  public:
   SUBTILE_CL_CONSTRUCTORS(ImageGL, Image)
 
-  ImageGL(const Context& context, cl_mem_flags flags, cl_GLenum target, cl_GLint mip_level,
-          cl_GLuint texture, cl_int* err = nullptr)
+  SUBTILE_CL_TAG ImageGL(const Context& context, cl_mem_flags flags, cl_GLenum target,
+                         cl_GLint mip_level, cl_GLuint texture, cl_int* err = nullptr)
       : Image(detail::create(SUBTILE_CL_CALL(clCreateFromGLTexture), err, context(), flags, target,
                              mip_level, texture)) {}
 };
@@ -70,14 +71,14 @@ class BufferRenderGL : public detail::RenderbufferBase {
  public:
   SUBTILE_CL_CONSTRUCTORS(BufferRenderGL, detail::RenderbufferBase)
 
-  BufferRenderGL(const Context& context, cl_mem_flags flags, cl_GLuint name,
-                 cl_int* err = nullptr) {
+  SUBTILE_CL_TAG BufferRenderGL(const Context& context, cl_mem_flags flags, cl_GLuint name,
+                                cl_int* err = nullptr) {
     object_ =
         detail::create(SUBTILE_CL_CALL(clCreateFromGLRenderbuffer), err, context(), flags, name);
   }
 
   /// The kind and the name of the GL object. Either pointer may be null.
-  cl_int getObjectInfo(cl_gl_object_type* type, cl_GLuint* name) const {
+  SUBTILE_CL_TAG cl_int getObjectInfo(cl_gl_object_type* type, cl_GLuint* name) const {
     return detail::run(SUBTILE_CL_CALL(clGetGLObjectInfo), object_, type, name);
   }
 };

@@ -13,13 +13,14 @@ class Image : public Memory {
  public:
   /// `clGetImageInfo`, into `*result`.
   template <typename T>
-  cl_int getImageInfo(cl_image_info name, T* result) const {
+  SUBTILE_CL_TAG cl_int getImageInfo(cl_image_info name, T* result) const {
     return detail::query_into(result, SUBTILE_CL_CALL(clGetImageInfo), object_, name);
   }
 
   /// The same, returned in the type that goes with `kName`.
   template <cl_int kName>
-  detail::Info<detail::cl_image_info, kName> getImageInfo(cl_int* err = nullptr) const {
+  SUBTILE_CL_TAG detail::Info<detail::cl_image_info, kName> getImageInfo(
+      cl_int* err = nullptr) const {
     return detail::query<detail::cl_image_info, kName>(err, SUBTILE_CL_CALL(clGetImageInfo),
                                                        object_);
   }
@@ -33,8 +34,9 @@ class Image : public Memory {
     std::size_t width, height, depth, count, row_pitch, slice_pitch;
   };
 
-  static cl_mem create(const Context& context, cl_mem_flags flags, const ImageFormat& format,
-                       const Layout& layout, cl_mem buffer, void* host, cl_int* err) {
+  SUBTILE_CL_TAG static cl_mem create(const Context& context, cl_mem_flags flags,
+                                      const ImageFormat& format, const Layout& layout,
+                                      cl_mem buffer, void* host, cl_int* err) {
     cl_image_desc description = cl_image_desc();
     description.image_type = layout.type;
     description.image_width = layout.width;
@@ -55,9 +57,9 @@ class Image2D : public Image {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image2D, Image)
 
-  Image2D(const Context& context, cl_mem_flags flags, ImageFormat format, std::size_t width,
-          std::size_t height, std::size_t row_pitch = 0, void* host = nullptr,
-          cl_int* err = nullptr) {
+  SUBTILE_CL_TAG Image2D(const Context& context, cl_mem_flags flags, ImageFormat format,
+                         std::size_t width, std::size_t height, std::size_t row_pitch = 0,
+                         void* host = nullptr, cl_int* err = nullptr) {
 #ifdef CL_VERSION_1_2
     if (!cl_detail::predates_1_2(cl_detail::platform_of(context()))) {
       const Layout layout = {CL_MEM_OBJECT_IMAGE2D, width, height, 0, 0, row_pitch, 0};
@@ -75,9 +77,10 @@ class Image3D : public Image {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image3D, Image)
 
-  Image3D(const Context& context, cl_mem_flags flags, ImageFormat format, std::size_t width,
-          std::size_t height, std::size_t depth, std::size_t row_pitch = 0,
-          std::size_t slice_pitch = 0, void* host = nullptr, cl_int* err = nullptr) {
+  SUBTILE_CL_TAG Image3D(const Context& context, cl_mem_flags flags, ImageFormat format,
+                         std::size_t width, std::size_t height, std::size_t depth,
+                         std::size_t row_pitch = 0, std::size_t slice_pitch = 0,
+                         void* host = nullptr, cl_int* err = nullptr) {
 #ifdef CL_VERSION_1_2
     if (!cl_detail::predates_1_2(cl_detail::platform_of(context()))) {
       const Layout layout = {
@@ -97,8 +100,8 @@ class Image1D : public Image {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image1D, Image)
 
-  Image1D(const Context& context, cl_mem_flags flags, ImageFormat format, std::size_t width,
-          void* host = nullptr, cl_int* err = nullptr) {
+  SUBTILE_CL_TAG Image1D(const Context& context, cl_mem_flags flags, ImageFormat format,
+                         std::size_t width, void* host = nullptr, cl_int* err = nullptr) {
     const Layout layout = {CL_MEM_OBJECT_IMAGE1D, width, 0, 0, 0, 0, 0};
     object_ = create(context, flags, format, layout, nullptr, host, err);
   }
@@ -109,8 +112,8 @@ class Image1DBuffer : public Image {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image1DBuffer, Image)
 
-  Image1DBuffer(const Context& context, cl_mem_flags flags, ImageFormat format, std::size_t width,
-                const Buffer& buffer, cl_int* err = nullptr) {
+  SUBTILE_CL_TAG Image1DBuffer(const Context& context, cl_mem_flags flags, ImageFormat format,
+                               std::size_t width, const Buffer& buffer, cl_int* err = nullptr) {
     const Layout layout = {CL_MEM_OBJECT_IMAGE1D_BUFFER, width, 0, 0, 0, 0, 0};
     object_ = create(context, flags, format, layout, buffer(), nullptr, err);
   }
@@ -121,9 +124,9 @@ class Image1DArray : public Image {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image1DArray, Image)
 
-  Image1DArray(const Context& context, cl_mem_flags flags, ImageFormat format, std::size_t count,
-               std::size_t width, std::size_t row_pitch, void* host = nullptr,
-               cl_int* err = nullptr) {
+  SUBTILE_CL_TAG Image1DArray(const Context& context, cl_mem_flags flags, ImageFormat format,
+                              std::size_t count, std::size_t width, std::size_t row_pitch,
+                              void* host = nullptr, cl_int* err = nullptr) {
     const Layout layout = {CL_MEM_OBJECT_IMAGE1D_ARRAY, width, 0, 0, count, row_pitch, 0};
     object_ = create(context, flags, format, layout, nullptr, host, err);
   }
@@ -134,9 +137,10 @@ class Image2DArray : public Image {
  public:
   SUBTILE_CL_CONSTRUCTORS(Image2DArray, Image)
 
-  Image2DArray(const Context& context, cl_mem_flags flags, ImageFormat format, std::size_t count,
-               std::size_t width, std::size_t height, std::size_t row_pitch,
-               std::size_t slice_pitch, void* host = nullptr, cl_int* err = nullptr) {
+  SUBTILE_CL_TAG Image2DArray(const Context& context, cl_mem_flags flags, ImageFormat format,
+                              std::size_t count, std::size_t width, std::size_t height,
+                              std::size_t row_pitch, std::size_t slice_pitch, void* host = nullptr,
+                              cl_int* err = nullptr) {
     const Layout layout = {
         CL_MEM_OBJECT_IMAGE2D_ARRAY, width, height, 0, count, row_pitch, slice_pitch};
     object_ = create(context, flags, format, layout, nullptr, host, err);
@@ -149,8 +153,9 @@ class Sampler : public detail::Wrapper<cl_sampler> {
  public:
   SUBTILE_CL_CONSTRUCTORS(Sampler, Wrapper)
 
-  Sampler(const Context& context, cl_bool normalized_coordinates, cl_addressing_mode addressing,
-          cl_filter_mode filter, cl_int* err = nullptr)
+  SUBTILE_CL_TAG Sampler(const Context& context, cl_bool normalized_coordinates,
+                         cl_addressing_mode addressing, cl_filter_mode filter,
+                         cl_int* err = nullptr)
       : Wrapper(detail::create(SUBTILE_CL_CALL(clCreateSampler), err, context(),
                                normalized_coordinates, addressing, filter)) {}
 };

@@ -25,7 +25,7 @@ class KernelFunctor {
   /// Takes the kernel's arguments, then optionally a pointer to the events to wait for. Without
   /// exceptions, the first failure stops the launch and gives a null event.
   template <typename... Arguments>
-  Event operator()(const Arguments&... arguments) {
+  SUBTILE_CL_TAG Event operator()(const Arguments&... arguments) {
     Event event;
     error_ = launch(&event, 0, arguments...);
     return event;
@@ -36,24 +36,25 @@ class KernelFunctor {
 
  private:
   template <typename First, typename... Rest>
-  cl_int launch(Event* event, cl_uint index, const First& first, const Rest&... rest) {
+  SUBTILE_CL_TAG cl_int launch(Event* event, cl_uint index, const First& first,
+                               const Rest&... rest) {
     const cl_int status = kernel_.setArg(index, first);
     return status == CL_SUCCESS ? launch(event, index + 1, rest...) : status;
   }
 
-  cl_int launch(Event* event, cl_uint /*index*/, const Events* events = nullptr) {
+  SUBTILE_CL_TAG cl_int launch(Event* event, cl_uint /*index*/, const Events* events = nullptr) {
     return queue_.enqueueNDRangeKernel(kernel_, offset_, global_, local_, events, event);
   }
-  cl_int launch(Event* event, cl_uint index, Events* events) {
+  SUBTILE_CL_TAG cl_int launch(Event* event, cl_uint index, Events* events) {
     return launch(event, index, static_cast<const Events*>(events));
   }
 
   // A last nullptr or NULL (which arrives as an integer) is an argument if the kernel has a
   // parameter left for it, and otherwise an empty wait list.
-  cl_int launch(Event* event, cl_uint index, std::nullptr_t) {
+  SUBTILE_CL_TAG cl_int launch(Event* event, cl_uint index, std::nullptr_t) {
     return launch(event, index, std::intptr_t{0});
   }
-  cl_int launch(Event* event, cl_uint index, std::intptr_t last) {
+  SUBTILE_CL_TAG cl_int launch(Event* event, cl_uint index, std::intptr_t last) {
     if (last == 0 && index == kernel_.getInfo<CL_KERNEL_NUM_ARGS>()) return launch(event, index);
     return launch<std::intptr_t>(event, index, last);
   }

@@ -16,7 +16,8 @@ class make_kernel {
   using type_ = Event(const EnqueueArgs&, Parameters...);
 
   /// From the kernel of that name in a built program.
-  make_kernel(const Program& program, const STRING_CLASS& name, cl_int* err = nullptr) {
+  SUBTILE_CL_TAG make_kernel(const Program& program, const STRING_CLASS& name,
+                             cl_int* err = nullptr) {
     cl_int* const status = err ? err : &error_;
     kernel_ = Kernel(program, name.c_str(), status);
     error_ = *status;
@@ -27,8 +28,9 @@ class make_kernel {
 
   /// Sets the arguments and launches. Without exceptions, the first failure stops the launch and
   /// gives a null event. Arguments go by reference, since copying a wrapper costs two driver calls.
-  Event operator()(const EnqueueArgs& launch,
-                   const typename std::remove_reference<Parameters>::type&... arguments) {
+  SUBTILE_CL_TAG Event
+  operator()(const EnqueueArgs& launch,
+             const typename std::remove_reference<Parameters>::type&... arguments) {
     Event event;
     error_ = set_arguments(0, arguments...);
     if (error_ == CL_SUCCESS) {
@@ -45,7 +47,7 @@ class make_kernel {
   static cl_int set_arguments(cl_uint /*index*/) { return CL_SUCCESS; }
 
   template <typename First, typename... Rest>
-  cl_int set_arguments(cl_uint index, const First& first, const Rest&... rest) {
+  SUBTILE_CL_TAG cl_int set_arguments(cl_uint index, const First& first, const Rest&... rest) {
     const cl_int status = kernel_.setArg(index, first);
     return status == CL_SUCCESS ? set_arguments(index + 1, rest...) : status;
   }

@@ -17,12 +17,12 @@ class Platform : public detail::Wrapper<cl_platform_id> {
   }
 
   /// Lists all platforms.
-  static cl_int get(VECTOR_CLASS<Platform>* platforms) {
+  SUBTILE_CL_TAG static cl_int get(VECTOR_CLASS<Platform>* platforms) {
     return detail::list(platforms, SUBTILE_CL_CALL(clGetPlatformIDs));
   }
 
   /// Finds the first platform, whether or not it has a device.
-  static cl_int get(Platform* platform) {
+  SUBTILE_CL_TAG static cl_int get(Platform* platform) {
     if (!platform) return detail::report(CL_INVALID_ARG_VALUE, "clGetPlatformIDs");
     cl_int status = CL_SUCCESS;
     const Platform first = get(&status);
@@ -31,7 +31,7 @@ class Platform : public detail::Wrapper<cl_platform_id> {
   }
 
   /// Returns the first platform, whether or not it has a device.
-  static Platform get(cl_int* err = nullptr) {
+  SUBTILE_CL_TAG static Platform get(cl_int* err = nullptr) {
     cl_platform_id first = nullptr;
     cl_int status = ::clGetPlatformIDs(1, &first, nullptr);
     if (status == CL_SUCCESS && !first) status = CL_PLATFORM_NOT_FOUND_KHR;
@@ -39,7 +39,7 @@ class Platform : public detail::Wrapper<cl_platform_id> {
   }
 
   /// The default context's platform: the first that has a device, or else the first of all.
-  static Platform getDefault(cl_int* err = nullptr) {
+  SUBTILE_CL_TAG static Platform getDefault(cl_int* err = nullptr) {
     cl_platform_id found = nullptr;
     if (cl_detail::find_platform(CL_DEVICE_TYPE_DEFAULT, &found).status != CL_SUCCESS) {
       return get(err);
@@ -49,14 +49,15 @@ class Platform : public detail::Wrapper<cl_platform_id> {
   }
 
   /// Lists the devices of `type`. Having none is CL_DEVICE_NOT_FOUND.
-  cl_int getDevices(cl_device_type type, VECTOR_CLASS<Device>* devices) const {
+  SUBTILE_CL_TAG cl_int getDevices(cl_device_type type, VECTOR_CLASS<Device>* devices) const {
     return list_devices(devices, SUBTILE_CL_CALL(clGetDeviceIDs), type);
   }
 
 #ifdef USE_DX_INTEROP
   /// Lists the devices that can share with a Direct3D 10 device or adapter.
-  cl_int getDevices(cl_d3d10_device_source_khr source, void* d3d_object,
-                    cl_d3d10_device_set_khr set, VECTOR_CLASS<Device>* devices) const {
+  SUBTILE_CL_TAG cl_int getDevices(cl_d3d10_device_source_khr source, void* d3d_object,
+                                   cl_d3d10_device_set_khr set,
+                                   VECTOR_CLASS<Device>* devices) const {
     const char* const call = "clGetDeviceIDsFromD3D10KHR";
     const auto function = detail::find_extension<clGetDeviceIDsFromD3D10KHR_fn>(object_, call);
     if (!function) return detail::report(CL_INVALID_OPERATION, call);
@@ -66,7 +67,7 @@ class Platform : public detail::Wrapper<cl_platform_id> {
 
 #ifdef CL_VERSION_1_2
   /// Hints that the compiler's resources may be freed.
-  cl_int unloadCompiler() const {
+  SUBTILE_CL_TAG cl_int unloadCompiler() const {
     return detail::run(SUBTILE_CL_CALL(clUnloadPlatformCompiler), object_);
   }
 #endif
@@ -74,8 +75,8 @@ class Platform : public detail::Wrapper<cl_platform_id> {
  private:
   // Some drivers report success and a count of zero.
   template <typename Function, typename... Arguments>
-  cl_int list_devices(VECTOR_CLASS<Device>* devices, Function function, const char* call,
-                      Arguments... arguments) const {
+  SUBTILE_CL_TAG cl_int list_devices(VECTOR_CLASS<Device>* devices, Function function,
+                                     const char* call, Arguments... arguments) const {
     const cl_int status = detail::list(devices, function, call, object_, arguments...);
     if (status != CL_SUCCESS || detail::count_of(devices) != 0) return status;
     return detail::report(CL_DEVICE_NOT_FOUND, call);
@@ -83,8 +84,12 @@ class Platform : public detail::Wrapper<cl_platform_id> {
 };
 
 #if SUBTILE_CL_LEGACY
+inline namespace SUBTILE_CL_ERRORS {
+
 /// The OpenCL 1.1 form of `Platform::unloadCompiler`.
 inline cl_int UnloadCompiler() { return detail::run(SUBTILE_CL_CALL(clUnloadCompiler)); }
+
+}  // namespace SUBTILE_CL_ERRORS
 #endif
 
 SUBTILE_CL_END_NAMESPACE

@@ -37,7 +37,7 @@ class size_t {
   operator const std::size_t*() const noexcept { return values_; }
 
   /// Sets the next size, from index 0 on. One too many is CL_MEM_OBJECT_ALLOCATION_FAILURE.
-  cl_int push_back(std::size_t value) {
+  SUBTILE_CL_TAG cl_int push_back(std::size_t value) {
     if (pushed_ == kCount) return detail::report(CL_MEM_OBJECT_ALLOCATION_FAILURE, "cl::size_t");
     values_[pushed_++] = value;
     return CL_SUCCESS;

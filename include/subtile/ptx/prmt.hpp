@@ -4,7 +4,8 @@
 
 #include "subtile/ptx/detail/operands.hpp"
 
-// Byte permutes. Bytes 0 to 3 are those of `low`, and 4 to 7 those of `high`.
+// Byte permutes. Bytes 0 to 3 are those of `low`, and 4 to 7 those of `high`. Each of the two has
+// any 32-bit type, whose bits are taken as they are, or is an integer that widens to one.
 
 namespace subtile::ptx {
 namespace detail {
@@ -64,44 +65,44 @@ SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt(B32 low, B32 high, std::uint32_
 
 /// Hex digit i of `selector` names the byte that becomes byte i of the result. Adding 8 to a
 /// digit gives that byte's sign, repeated eight times.
-SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt(detail::B32 low, detail::B32 high,
-                                                 std::uint32_t selector) {
+template <typename Low, typename High>
+SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt(Low low, High high, std::uint32_t selector) {
   return detail::prmt<detail::PrmtMode::kGeneric>(low, high, selector);
 }
 
 /// Bytes s, s + 1, s + 2 and s + 3. Here and below, s is `selector % 4`.
-SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_f4e(detail::B32 low, detail::B32 high,
-                                                     std::uint32_t selector) {
+template <typename Low, typename High>
+SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_f4e(Low low, High high, std::uint32_t selector) {
   return detail::prmt<detail::PrmtMode::kF4e>(low, high, selector);
 }
 
 /// Bytes s, s - 1, s - 2 and s - 3, modulo 8.
-SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_b4e(detail::B32 low, detail::B32 high,
-                                                     std::uint32_t selector) {
+template <typename Low, typename High>
+SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_b4e(Low low, High high, std::uint32_t selector) {
   return detail::prmt<detail::PrmtMode::kB4e>(low, high, selector);
 }
 
 /// Byte s, four times.
-SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_rc8(detail::B32 low, detail::B32 high,
-                                                     std::uint32_t selector) {
+template <typename Low, typename High>
+SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_rc8(Low low, High high, std::uint32_t selector) {
   return detail::prmt<detail::PrmtMode::kRc8>(low, high, selector);
 }
 
 /// `low`, with byte s repeated over the bytes below it.
-SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_ecl(detail::B32 low, detail::B32 high,
-                                                     std::uint32_t selector) {
+template <typename Low, typename High>
+SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_ecl(Low low, High high, std::uint32_t selector) {
   return detail::prmt<detail::PrmtMode::kEcl>(low, high, selector);
 }
 
 /// `low`, with byte s repeated over the bytes above it.
-SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_ecr(detail::B32 low, detail::B32 high,
-                                                     std::uint32_t selector) {
+template <typename Low, typename High>
+SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_ecr(Low low, High high, std::uint32_t selector) {
   return detail::prmt<detail::PrmtMode::kEcr>(low, high, selector);
 }
 
 /// Half `s % 2` of `low`, twice.
-SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_rc16(detail::B32 low, detail::B32 high,
-                                                      std::uint32_t selector) {
+template <typename Low, typename High>
+SUBTILE_HOST_DEVICE constexpr std::uint32_t prmt_rc16(Low low, High high, std::uint32_t selector) {
   return detail::prmt<detail::PrmtMode::kRc16>(low, high, selector);
 }
 

@@ -27,10 +27,14 @@
 #define SUBTILE_CL_EXPLICIT explicit
 #endif
 
-// A linker keeps one copy of each inline function. So every macro that changes a function's body
-// or a class's layout is spelt into an inline namespace, such as
-// `throwing_v12_stdvector_stdstring`, and files that differ in it share no symbol. Macros that only
-// add members need no mention.
+// A linker keeps one copy of each inline function, so files that differ in a macro must not share
+// a symbol that depends on it. Macros that only add members need no mention.
+//
+// Those that change a class's layout are spelt into an inline namespace around everything, such as
+// `v12_stdvector_stdstring`. The way of reporting errors changes no type, and programs pass objects
+// between files that differ in it. So it marks only the functions that can fail: free ones stand in
+// `inline namespace SUBTILE_CL_ERRORS`, and members carry `SUBTILE_CL_TAG`. (GCC before 14 drops
+// the tag of a free template.)
 #if !defined(__CL_ENABLE_EXCEPTIONS)
 #define SUBTILE_CL_ERRORS returning
 #elif defined(__CL_USER_OVERRIDE_ERROR_STRINGS)
@@ -39,10 +43,18 @@
 #define SUBTILE_CL_ERRORS throwing
 #endif
 
-#if defined(CL_VERSION_1_2)
-#define SUBTILE_CL_VERSION _v12
+#if defined(__GNUC__)
+#define SUBTILE_CL_QUOTE(name) #name
+#define SUBTILE_CL_TAG_OF(name) __attribute__((abi_tag(SUBTILE_CL_QUOTE(name))))
+#define SUBTILE_CL_TAG SUBTILE_CL_TAG_OF(SUBTILE_CL_ERRORS)
 #else
-#define SUBTILE_CL_VERSION _v11
+#define SUBTILE_CL_TAG
+#endif
+
+#if defined(CL_VERSION_1_2)
+#define SUBTILE_CL_VERSION v12
+#else
+#define SUBTILE_CL_VERSION v11
 #endif
 
 #if defined(__USE_DEV_VECTOR)
@@ -75,11 +87,11 @@
 #define SUBTILE_CL_POP_WARNINGS
 #endif
 
-#define SUBTILE_CL_JOIN(a, b, c, d) a##b##c##d
-#define SUBTILE_CL_MODE(a, b, c, d) SUBTILE_CL_JOIN(a, b, c, d)
+#define SUBTILE_CL_JOIN(a, b, c) a##b##c
+#define SUBTILE_CL_MODE(a, b, c) SUBTILE_CL_JOIN(a, b, c)
 #define SUBTILE_CL_BEGIN_NAMESPACE                                                             \
   SUBTILE_CL_PUSH_WARNINGS namespace subtile { namespace cl { inline namespace SUBTILE_CL_MODE( \
-      SUBTILE_CL_ERRORS, SUBTILE_CL_VERSION, SUBTILE_CL_VECTORS, SUBTILE_CL_STRINGS) {
+      SUBTILE_CL_VERSION, SUBTILE_CL_VECTORS, SUBTILE_CL_STRINGS) {
 #define SUBTILE_CL_END_NAMESPACE }}} SUBTILE_CL_POP_WARNINGS
 // clang-format on
 

@@ -74,6 +74,8 @@ class Owner : private Counting<Handle> {
 
 }  // namespace detail
 
+inline namespace SUBTILE_CL_ERRORS {
+
 /// Wraps a handle that its holder keeps: `retained<Context>(raw)` takes a reference of its own.
 template <typename Object>
 Object retained(typename Object::cl_type handle, cl_int* err = nullptr) {
@@ -82,5 +84,7 @@ Object retained(typename Object::cl_type handle, cl_int* err = nullptr) {
   detail::report(outcome.status, outcome.call, err);
   return object;
 }
+
+}  // namespace SUBTILE_CL_ERRORS
 
 SUBTILE_CL_END_NAMESPACE

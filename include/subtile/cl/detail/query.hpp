@@ -91,6 +91,8 @@ typename std::enable_if<std::is_integral<Byte>::value, cl_int>::type read_info(
                   static_cast<void*>(array_of(arrays)), nullptr);
 }
 
+inline namespace SUBTILE_CL_ERRORS {
+
 /// The form of a query that takes the result's address.
 template <typename T, typename Function, typename... Subject>
 cl_int query_into(T* result, Function function, const char* call, Subject... subject) {
@@ -126,5 +128,6 @@ cl_int list(VECTOR_CLASS<T>* results, Function function, const char* call, Argum
   return CL_SUCCESS;
 }
 
+}  // namespace SUBTILE_CL_ERRORS
 }  // namespace detail
 SUBTILE_CL_END_NAMESPACE

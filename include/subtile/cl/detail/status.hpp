@@ -9,6 +9,8 @@
 SUBTILE_CL_BEGIN_NAMESPACE
 namespace detail {
 
+inline namespace SUBTILE_CL_ERRORS {
+
 #ifdef __CL_ENABLE_EXCEPTIONS
 constexpr bool kThrows = true;
 
@@ -51,5 +53,6 @@ auto create(Function function, const char* call, cl_int* err, Arguments... argum
   return report(status, call, err) == CL_SUCCESS ? result : nullptr;
 }
 
+}  // namespace SUBTILE_CL_ERRORS
 }  // namespace detail
 SUBTILE_CL_END_NAMESPACE

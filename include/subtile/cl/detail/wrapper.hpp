@@ -21,13 +21,13 @@ class Wrapper : public Owner<Handle> {
 
   /// Reads query `name` into `*result`. Wrappers in a result hold references of their own.
   template <typename T>
-  cl_int getInfo(cl_uint name, T* result) const {
+  SUBTILE_CL_TAG cl_int getInfo(cl_uint name, T* result) const {
     return query_into(result, Calls::query, Calls::call(), this->object_, name);
   }
 
   /// Returns the result of query `kName`, or a zero or empty one after a failure.
   template <cl_int kName>
-  Info<typename Calls::Family, kName> getInfo(cl_int* err = nullptr) const {
+  SUBTILE_CL_TAG Info<typename Calls::Family, kName> getInfo(cl_int* err = nullptr) const {
     return query<typename Calls::Family, kName>(err, Calls::query, Calls::call(), this->object_);
   }
 };
@@ -52,6 +52,8 @@ const typename Object::cl_type* handles_of(const VECTOR_CLASS<Object>* objects) 
   return reinterpret_cast<const typename Object::cl_type*>(array_of(objects));
 }
 
+inline namespace SUBTILE_CL_ERRORS {
+
 /// The process's default context, device or queue.
 template <typename Object>
 Object get_default(cl_int* err) {
@@ -60,6 +62,8 @@ Object get_default(cl_int* err) {
   if (report(outcome.status, outcome.call, err) != CL_SUCCESS) return Object();
   return retained<Object>(handle, err);
 }
+
+}  // namespace SUBTILE_CL_ERRORS
 
 /// An extension's entry point, or null if the platform lacks it. Not cached: platforms differ.
 template <typename Function>
