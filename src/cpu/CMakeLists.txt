@@ -2,7 +2,7 @@ include(levels.cmake)
 
 target_sources(subtile_internal PRIVATE
   backend.cpp group.cpp layout.cpp memory.cpp packing.cpp peak.cpp planner.cpp processor.cpp
-  product.cpp read_back.cpp recipe.cpp rows.cpp transposed_product.cpp)
+  product.cpp read_back.cpp decode_params.cpp rows.cpp transposed_product.cpp)
 subtile_add_cpu_levels(subtile_internal)
 
 target_sources(subtile_internal PRIVATE copy/copier.cpp copy/row_mover.cpp copy/transpose.cpp)

@@ -18,7 +18,7 @@ class Group final : public Multiplicand {
   explicit Group(std::vector<Member> members, std::vector<GroupPart> owners = {})
       : members_(std::move(members)), owners_(std::move(owners)) {}
 
-  bool can_gate(std::int64_t rows) const override { return has_gate_halves(members_, rows); }
+  bool can_gate(std::int64_t rows) const override { return can_fuse_glu(members_, rows); }
   std::vector<std::string> plans(const Problem& problem) const override;
   std::int64_t workspace_bytes(const Problem& problem) const override;
   void multiply(const Problem& problem, const Operands& operands) const override;

@@ -43,7 +43,7 @@ struct DotLimits {
 ///
 /// and `T[code] − Encoding::zero` is then `byte − bias − rest`. Integer dot products take off
 /// `bias`, and `rest` is left to floating point.
-struct Recipe {
+struct DecodeParams {
   const Layout* layout = nullptr;
   /// False for floating-point codes, and for a table that bytes cannot hold. Of all that follows,
   /// only `real_table` then counts.
@@ -66,17 +66,17 @@ inline constexpr int kKernelScratchBytes = 48 << 10;
 /// Records and totals have room for a multiple of this many rows, the height of an AMX tile.
 inline constexpr int kRowMultiple = 16;
 
-inline constexpr int kWindowParts = 4;
-inline constexpr int kLeastWindow = kWindowParts * kCacheLine;
+inline constexpr int kPrefetchStreams = 4;
+inline constexpr int kLeastPrefetchSpan = kPrefetchStreams * kCacheLine;
 
 /// Memory that a later call needs, for a kernel to prefetch a little at a time.
-struct Upcoming {
+struct PrefetchRange {
   const std::byte* start;
   int bytes;
-  /// A power of two. Memory is taken in aligned windows of this size, each as `kWindowParts`
+  /// A power of two. Memory is prefetched in aligned spans of this size, each as `kPrefetchStreams`
   /// streams side by side, so a line is sure to be fetched only when the range has passed its
-  /// window's end.
-  int window = kLeastWindow;
+  /// span's end.
+  int span_bytes = kLeastPrefetchSpan;
 };
 
 /// One chunk of weights times some rows of x.
@@ -85,20 +85,21 @@ struct Work {
   /// A record for each row: this chunk's columns of x, as `Routines::pack` left them.
   const std::byte* records;
   int rows;
-  /// `[rows][kPanelRows]`, to add to.
+  /// The f32 accumulators, `[rows][kPanelRows]`, to which the product is added.
   float* totals;
   std::byte* scratch;
-  Upcoming next_weights;
-  /// Only a matrix unit takes records faster than the hardware fetches them by itself.
-  Upcoming next_records;
+  PrefetchRange next_weights;
+  /// Only AMX prefetches these: the other kernels read x slowly enough for the hardware prefetcher.
+  PrefetchRange next_records;
 };
 
-/// A kernel's code for one recipe.
+/// The functions of a kernel that suit one set of decode parameters.
 struct Routines {
   int record_bytes;
-  /// Makes a record of `columns` values of x, a multiple of `kBlockColumns`.
-  void (*pack)(const Recipe& recipe, const float* x, int columns, std::byte* record);
-  void (*multiply)(const Recipe& recipe, const Work& work);
+  /// Packs `columns` values of one row of x, a multiple of `kBlockColumns`, into a record: the form
+  /// in which `multiply` reads them.
+  void (*pack)(const DecodeParams& params, const float* x, int columns, std::byte* record);
+  void (*multiply)(const DecodeParams& params, const Work& work);
 };
 
 /// A way to read a range of memory: as several streams side by side, each of whole cache lines.
@@ -112,9 +113,9 @@ struct ReadPattern {
 struct TaskCosts {
   /// The most rows that should share one decoding of a chunk. More would leave the L2 cache.
   int most_rows;
-  /// Decoding one panel.
+  /// The time to decode one panel.
   float decoding;
-  /// Fetching one row of x from beyond the L2 cache.
+  /// The time to fetch one row of x from beyond the L2 cache.
   float fetching;
 };
 
@@ -130,13 +131,14 @@ struct Kernel {
   Arithmetic arithmetic;
   TaskCosts costs;
   DotLimits limits;
-  Routines (*select)(const Recipe& recipe);
+  Routines (*select)(const DecodeParams& params);
 
   /// Conversions between an array of `type` and floats.
-  void (*widen)(Real type, const std::byte* source, int count, float* target);
-  void (*narrow)(Real type, const float* source, int count, std::byte* target);
+  void (*to_f32)(Real type, const std::byte* source, int count, float* target);
+  void (*from_f32)(Real type, const float* source, int count, std::byte* target);
   /// Writes a chunk's weights as `[columns][kPanelRows]`. Only `kF32` kernels have it.
-  void (*decode)(const Recipe& recipe, const Chunk& chunk, std::byte* scratch, float* weights);
+  void (*decode)(const DecodeParams& params, const Chunk& chunk, std::byte* scratch,
+                 float* weights);
   /// Multiplies each value by `a · sigmoid(a)` of its gate. Only `kF32` kernels have it.
   void (*gate)(Sigmoid sigmoid, const float* gates, int count, float* values);
 

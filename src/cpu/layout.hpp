@@ -15,39 +15,39 @@
 //   block   = a line for each bit of a code
 //   line    = a 32-bit word for each of the 32 rows
 //
-// Each term of a header is an array with an element for each row. A *quad* is four neighbouring
+// Each entry of a header is an array with an element for each row. A vec4 is four neighbouring
 // columns, a byte each in one word, which is what an integer dot product instruction takes. Codes
 // are cut into planes of 8, 4, 2 and 1 bits, the widest plane first and holding the lowest bits. A
-// plane of b bits fills b lines, and byte i of its word holds column i of 8/b successive quads:
+// plane of b bits fills b lines, and byte i of its word holds column i of 8/b successive vec4s:
 //
 //   4-bit plane, line 0:   bits 31..28  27..24  ...  15..12  11..8  7..4  3..0
 //                        column    7       3    ...     5      1     4     0
 //
-// so that one shift and one mask give a quad. Floating-point codes are not cut: their block is 32
+// so that one shift and one mask give a vec4. Floating-point codes are not cut: their block is 32
 // arrays, one for each column, with an element for each row.
 
 namespace subtile::cpu {
 
 inline constexpr int kCacheLine = 64;
 inline constexpr int kPanelRows = 32;
-inline constexpr int kQuadColumns = 4;
+inline constexpr int kVec4Columns = 4;
 inline constexpr int kBlockColumns = 32;
 inline constexpr int kChunkColumns = kSuperblock;
-inline constexpr int kLineBytes = kPanelRows * kQuadColumns;
-inline constexpr int kBlockQuads = kBlockColumns / kQuadColumns;
+inline constexpr int kLineBytes = kPanelRows * kVec4Columns;
+inline constexpr int kBlockVec4s = kBlockColumns / kVec4Columns;
 inline constexpr int kMostChunkGroups = kChunkColumns / kSmallestGroup;
 
 /// One chunk of one panel.
 struct Chunk {
   const std::byte* header;
   const std::byte* codes;
-  /// One for each row of the panel, or null if the encoding has none.
+  /// The factor of each row of the panel, or null if the encoding has none.
   const float* factors;
-  /// A multiple of `kBlockColumns`.
+  /// The chunk's width, a multiple of `kBlockColumns`.
   int columns;
 };
 
-/// Where everything lies for one matrix.
+/// The sizes and offsets of the layout above for one matrix.
 struct Layout {
   explicit Layout(const LoweredMatrix& matrix);
 
@@ -64,16 +64,16 @@ struct Layout {
   Chunk chunk(const std::byte* weights, std::int64_t panel, std::int64_t chunk) const;
 
   Encoding encoding;
-  /// Whether codes are cut into planes, as all but floating-point codes are.
+  /// Whether codes are cut into bit planes, as all but floating-point codes are.
   bool has_planes;
   /// Lowered columns, padded to whole blocks.
   std::int64_t columns;
   std::int64_t panels;
   std::int64_t chunks;
   /// Stored groups are `1 << group_shift` columns wide. A group of the encoding that does not
-  /// divide a chunk is stored as several that do, each with a copy of its terms.
+  /// divide a chunk is stored as several that do, each with a copy of its scale and offset.
   int group_shift;
-  /// The bytes of a header's d and dmin, of one group's s, and of all of one group's terms.
+  /// The bytes of a header's d and dmin, of one group's s, and of that s with its z or m.
   int super_bytes;
   int scale_bytes;
   int group_bytes;

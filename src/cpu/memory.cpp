@@ -33,8 +33,8 @@ Region allocate_memory(std::int64_t bytes) {
 }
 
 void copy_memory(void* target, const void* source, std::int64_t bytes) {
-  parallel_for(divide_up(bytes, kHugePage), threads(), [&](std::int64_t piece, int) {
-    const std::int64_t start = piece * kHugePage;
+  parallel_for(divide_up(bytes, kHugePage), threads(), [&](std::int64_t page, int) {
+    const std::int64_t start = page * kHugePage;
     std::memcpy(static_cast<std::byte*>(target) + start,
                 static_cast<const std::byte*>(source) + start, std::min(kHugePage, bytes - start));
   });

@@ -13,8 +13,8 @@
 #include <subtile/core/narrow_float.hpp>
 
 #include "base/arithmetic.hpp"
+#include "cpu/decode_params.hpp"
 #include "cpu/four_words.hpp"
-#include "cpu/recipe.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/tasks.hpp"
 #include "runtime/threads/thread_pool.hpp"
@@ -22,35 +22,35 @@
 namespace subtile::cpu {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "a quad's first column is its low byte");
+static_assert(std::endian::native == std::endian::little, "a vec4's first column is its low byte");
 
 using Panel = std::span<const LoweredRow>;
-/// One term for each row of a panel.
-using Term = std::array<float, kPanelRows>;
+/// One scale, zero point or minimum for each row of a panel.
+using PanelValues = std::array<float, kPanelRows>;
 
-Term gather(Panel rows, std::vector<float> LoweredRow::* term, std::int64_t index) {
-  Term values;
-  for (int row = 0; row < kPanelRows; ++row) values[row] = (rows[row].*term)[index];
+PanelValues gather(Panel rows, std::vector<float> LoweredRow::* array, std::int64_t index) {
+  PanelValues values;
+  for (int row = 0; row < kPanelRows; ++row) values[row] = (rows[row].*array)[index];
   return values;
 }
 
 template <class Encode>
-void write_bytes(const Term& values, std::byte* target, const Encode& encode) {
+void write_bytes(const PanelValues& values, std::byte* target, const Encode& encode) {
   for (int row = 0; row < kPanelRows; ++row)
     target[row] = static_cast<std::byte>(encode(values[row]));
 }
 
-void write_integers(const Term& values, std::byte* target) {
+void write_integers(const PanelValues& values, std::byte* target) {
   write_bytes(values, target, [](float value) { return static_cast<int>(value); });
 }
 
 /// Each value is one that the type holds exactly.
-void write_term(const Kernel& kernel, Scales type, const Term& values, std::byte* target) {
+void write_array(const Kernel& kernel, Scales type, const PanelValues& values, std::byte* target) {
   switch (type) {
     case Scales::kNone: return;
-    case Scales::kF16: return kernel.narrow(Real::kF16, values.data(), kPanelRows, target);
-    case Scales::kBF16: return kernel.narrow(Real::kBF16, values.data(), kPanelRows, target);
-    case Scales::kF32: return kernel.narrow(Real::kF32, values.data(), kPanelRows, target);
+    case Scales::kF16: return kernel.from_f32(Real::kF16, values.data(), kPanelRows, target);
+    case Scales::kBF16: return kernel.from_f32(Real::kBF16, values.data(), kPanelRows, target);
+    case Scales::kF32: return kernel.from_f32(Real::kF32, values.data(), kPanelRows, target);
     case Scales::kE8M0:
       return write_bytes(values, target,
                          [](float scale) { return std::bit_cast<int>(scale) >> 23; });
@@ -67,58 +67,58 @@ void pack_header(const Layout& layout, Panel rows, std::int64_t chunk, std::byte
   const int columns = layout.chunk_columns(chunk);
   std::memset(header, 0, layout.header_bytes(columns));
   if (encoding.has_two_levels()) {
-    write_term(kernel, Scales::kF16, gather(rows, &LoweredRow::super_scales, chunk), header);
+    write_array(kernel, Scales::kF16, gather(rows, &LoweredRow::super_scales, chunk), header);
     if (encoding.offsets == Offsets::kMinimums) {
-      write_term(kernel, Scales::kF16, gather(rows, &LoweredRow::super_minimums, chunk),
-                 header + layout.super_bytes / 2);
+      write_array(kernel, Scales::kF16, gather(rows, &LoweredRow::super_minimums, chunk),
+                  header + layout.super_bytes / 2);
     }
   }
   for (int stored = 0; stored < layout.chunk_groups(columns); ++stored) {
     const auto group = (chunk * kChunkColumns + (stored << layout.group_shift)) / encoding.group;
     std::byte* target = header + layout.super_bytes + stored * layout.group_bytes;
-    Term scales = gather(rows, &LoweredRow::scales, group);
+    PanelValues scales = gather(rows, &LoweredRow::scales, group);
     if (encoding.offsets != Offsets::kNone) {
-      const Term offsets = gather(rows, &LoweredRow::offsets, group);
+      const PanelValues offsets = gather(rows, &LoweredRow::offsets, group);
       if (encoding.offsets == Offsets::kZeroPoints) {
         write_integers(offsets, target + layout.scale_bytes);
       } else if (encoding.scales == Scales::kUint4UnderF16) {
         for (int row = 0; row < kPanelRows; ++row) scales[row] += 16 * offsets[row];
       } else {
-        write_term(kernel, encoding.scales, offsets, target + layout.scale_bytes);
+        write_array(kernel, encoding.scales, offsets, target + layout.scale_bytes);
       }
     }
-    write_term(kernel, encoding.scales, scales, target);
+    write_array(kernel, encoding.scales, scales, target);
   }
 }
 
-/// Four successive quads of four rows, turned so that each vector is one quad of all four.
-std::array<FourWords, 4> load_quads(const LoweredRow* rows, std::int64_t column) {
+/// Four successive vec4s of four rows, transposed so that each vector is one vec4 of all four.
+std::array<FourWords, 4> load_vec4s(const LoweredRow* rows, std::int64_t column) {
   std::array<FourWords, 4> in;
   for (int row = 0; row < 4; ++row) std::memcpy(&in[row], &rows[row].codes[column], sizeof in[row]);
   return transpose_words(in);
 }
 
-/// The inverse of the kernels' `read_quad`, for one block.
+/// The inverse of the kernels' `read_vec4`, for one block.
 template <int kBits>
 void pack_planes(Panel rows, std::int64_t column, std::byte* block) {
   for (int row = 0; row < kPanelRows; row += 4) {
-    const std::array halves = {load_quads(&rows[row], column),
-                               load_quads(&rows[row], column + kBlockColumns / 2)};
+    const std::array loaded = {load_vec4s(&rows[row], column),
+                               load_vec4s(&rows[row], column + kBlockColumns / 2)};
     std::array<FourWords, kBits> lines{};
     int bits_written = 0;
 #pragma GCC unroll 4
     for (int width = 8; width >= 1; width /= 2) {
       if ((kBits & width) == 0) continue;
 #pragma GCC unroll 8
-      for (int quad = 0; quad < kBlockQuads; ++quad) {
+      for (int vec4 = 0; vec4 < kBlockVec4s; ++vec4) {
         const std::uint32_t mask = ((1U << width) - 1) * 0x01010101;
-        const FourWords field = halves[quad / 4][quad % 4] >> bits_written & mask;
-        lines[bits_written + quad * width / 8] |= field << (quad * width % 8);
+        const FourWords field = loaded[vec4 / 4][vec4 % 4] >> bits_written & mask;
+        lines[bits_written + vec4 * width / 8] |= field << (vec4 * width % 8);
       }
       bits_written += width;
     }
     for (int line = 0; line < kBits; ++line) {
-      std::memcpy(block + line * kLineBytes + row * kQuadColumns, &lines[line], sizeof(FourWords));
+      std::memcpy(block + line * kLineBytes + row * kVec4Columns, &lines[line], sizeof(FourWords));
     }
   }
 }
@@ -195,7 +195,7 @@ bool has_subnormals(const LoweredMatrix& matrix, const LoweredRow& row) {
 class PanelReader {
  public:
   PanelReader(const PackedWeights& weights, Real type)
-      : weights_(weights), recipe_(make_recipe(weights.layout, kernel_)), type_(type) {}
+      : weights_(weights), params_(make_decode_params(weights.layout, kernel_)), type_(type) {}
 
   std::int64_t row_bytes() const { return weights_.matrix.source_columns * bytes_of(type_); }
 
@@ -203,7 +203,7 @@ class PanelReader {
   void read(std::int64_t first, int count, std::int64_t chunk, std::byte* target) const {
     alignas(kCacheLine) std::byte scratch[kKernelScratchBytes];
     alignas(kCacheLine) float decoded[kChunkColumns][kPanelRows];
-    kernel_.decode(recipe_, weights_.chunk(first / kPanelRows, chunk), scratch, decoded[0]);
+    kernel_.decode(params_, weights_.chunk(first / kPanelRows, chunk), scratch, decoded[0]);
     const Columns columns = columns_of_chunk(weights_.matrix, chunk);
     for (int row = 0; row < count; ++row) {
       std::array<float, kChunkColumns> values;
@@ -217,7 +217,7 @@ class PanelReader {
  private:
   const PackedWeights& weights_;
   const Kernel& kernel_ = best_real_kernel();
-  Recipe recipe_;
+  DecodeParams params_;
   Real type_;
 };
 

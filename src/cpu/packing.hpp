@@ -27,7 +27,7 @@ PackedWeights pack_weights(const Lowering& lowering, Region memory);
 /// Writes the values as a dense `[N, K]` array of `type`.
 void unpack_weights(const PackedWeights& weights, Real type, std::byte* target);
 
-/// `Prepared::gather_rows`.
+/// Decodes the rows that `gathering` lists into its target.
 void unpack_rows(const PackedWeights& weights, const Gathering& gathering);
 
 }  // namespace subtile::cpu

@@ -16,38 +16,40 @@ namespace {
 /// The best of these counts: a limit is what the machine does when nothing else disturbs it.
 constexpr int kTrials = 3;
 
-struct Way {
+struct Strategy {
   /// The bytes that one call reads.
-  int window;
+  int span_bytes;
   ReadPattern pattern;
 };
 
 double read_rate(const Kernel& kernel) {
   // An eighth of it is no multiple of a page, or all streams would fall in one set of the cache.
-  constexpr int kPieceBytes = 1061 << 10;
+  constexpr int kTaskBytes = 1061 << 10;
   // Which of these keeps the most misses in flight differs between processors. The last reads
   // neighbouring pages side by side, as products do.
-  constexpr std::array kWays = {Way{kPieceBytes, {1, 4096}}, Way{kPieceBytes, {4, 2048}},
-                                Way{kPieceBytes, {8, 0}}, Way{16 << 10, {4, 16 << 10}}};
+  constexpr std::array kStrategies = {Strategy{kTaskBytes, {1, 4096}},
+                                      Strategy{kTaskBytes, {4, 2048}}, Strategy{kTaskBytes, {8, 0}},
+                                      Strategy{16 << 10, {4, 16 << 10}}};
   constexpr std::int64_t kLeastBytes = 256 << 20;
   constexpr std::int64_t kMostBytes = 1 << 30;
-  const auto pieces = std::clamp(8 * last_cache_bytes(), kLeastBytes, kMostBytes) / kPieceBytes;
-  const Region memory = allocate_memory(pieces * kPieceBytes);
+  const auto tasks = std::clamp(8 * last_cache_bytes(), kLeastBytes, kMostBytes) / kTaskBytes;
+  const Region memory = allocate_memory(tasks * kTaskBytes);
   // Pages that were never written would all be the system's one page of zeros.
-  parallel_for(pieces, threads(), [&](std::int64_t piece, int) {
-    std::memset(memory.address() + piece * kPieceBytes, 1, kPieceBytes);
+  parallel_for(tasks, threads(), [&](std::int64_t task, int) {
+    std::memset(memory.address() + task * kTaskBytes, 1, kTaskBytes);
   });
   double best = 0;
   for (int trial = 0; trial < kTrials; ++trial) {
-    for (const Way& way : kWays) {
-      const int windows = kPieceBytes / way.window;
-      const auto read = [&](std::int64_t piece, int) {
-        for (std::int64_t index = piece * windows; index < (piece + 1) * windows; ++index) {
-          kernel.read(memory.address() + index * way.window, way.window, way.pattern);
+    for (const Strategy& strategy : kStrategies) {
+      const int spans = kTaskBytes / strategy.span_bytes;
+      const auto read = [&](std::int64_t task, int) {
+        for (std::int64_t index = task * spans; index < (task + 1) * spans; ++index) {
+          kernel.read(memory.address() + index * strategy.span_bytes, strategy.span_bytes,
+                      strategy.pattern);
         }
       };
-      const double seconds = seconds_of([&] { parallel_for(pieces, threads(), read); });
-      best = std::max(best, pieces * windows * way.window / seconds);
+      const double seconds = seconds_of([&] { parallel_for(tasks, threads(), read); });
+      best = std::max(best, tasks * spans * strategy.span_bytes / seconds);
     }
   }
   return best;

@@ -21,14 +21,14 @@ std::int64_t sharing_rows(const Problem& problem) {
 Plans::Plans(std::span<const Candidate> candidates, WeightTraits weights, const Problem& problem) {
   // No processor multiplies fp8, so that permission goes unused. bf16 keeps more of x than int8
   // does, so permission for int8 covers it, and it is used where it is the faster.
-  const bool may_narrow = problem.activations == Activations::kInt8 && !problem.is_transposed;
+  const bool may_quantize = problem.activations == Activations::kInt8 && !problem.is_transposed;
   const bool suits_int8 = weights.has_bytes && !weights.has_huge_scales;
-  const Arithmetic usual = may_narrow && suits_int8 ? Arithmetic::kInt8 : Arithmetic::kF32;
+  const Arithmetic usual = may_quantize && suits_int8 ? Arithmetic::kInt8 : Arithmetic::kF32;
 
   const auto is_legal_bfloat = [&](const Candidate& candidate) {
     return candidate.kernel->arithmetic == Arithmetic::kBF16 && !weights.has_subnormals &&
            !problem.is_transposed &&
-           (problem.input == Real::kBF16 || (may_narrow && candidate.has_matrix_unit));
+           (problem.input == Real::kBF16 || (may_quantize && candidate.has_matrix_unit));
   };
   const std::int64_t rows = sharing_rows(problem);
   const auto is_faster = [&](const Candidate& candidate) {

@@ -10,7 +10,7 @@ namespace subtile::cpu {
 
 /// What the planner needs to know of prepared weights.
 struct WeightTraits {
-  /// See `has_byte_values`.
+  /// Whether every `T[code]` is a whole number that fits a byte, as integer dot products need.
   bool has_bytes = true;
   /// Whether a scale makes some weight smaller than 2^-126, which bf16 instructions read as zero.
   bool has_subnormals = false;

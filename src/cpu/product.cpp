@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "cpu/decode_params.hpp"
 #include "cpu/expert_rows.hpp"
 #include "cpu/float_mode.hpp"
-#include "cpu/recipe.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/tasks.hpp"
 #include "runtime/threads/thread_pool.hpp"
@@ -26,7 +26,7 @@ constexpr int kMostTaskPanels = 4;
 constexpr int kStreamingRows = 32;
 /// A core reads several pages side by side faster than one after another: 15 GB/s against 11 on
 /// Ice Lake.
-constexpr int kPrefetchWindow = kWindowParts * 4096;
+constexpr int kPrefetchSpan = kPrefetchStreams * 4096;
 
 // Handing work to a thread costs about a microsecond, so each must get a few: this many chunks of x
 // to pack, or chunks of weights to multiply by a row.
@@ -50,7 +50,7 @@ std::int64_t sums_of(std::span<const Member> members, const Problem& problem) {
 
 }  // namespace
 
-bool has_gate_halves(std::span<const Member> members, std::int64_t rows) {
+bool can_fuse_glu(std::span<const Member> members, std::int64_t rows) {
   if (members.size() == 1) return rows / 2 % kPanelRows == 0;
   return members.size() == 2 && members[0].rows == members[1].rows;
 }
@@ -66,7 +66,7 @@ struct Product::Slab {
   std::byte* records;
 };
 
-struct Product::Cut {
+struct Product::Tiling {
   int block_rows;
   int task_panels;
   std::int64_t tasks_per_block;
@@ -98,8 +98,8 @@ Product::Product(std::span<const Member> members, const Kernel& kernel, const Pr
     : members_(members),
       weights_(*members.front().weights),
       kernel_(kernel),
-      recipe_(make_recipe(weights_.layout, kernel)),
-      routines_(kernel.select(recipe_)),
+      params_(make_decode_params(weights_.layout, kernel)),
+      routines_(kernel.select(params_)),
       rows_(problem.m),
       input_(problem.input),
       experts_(problem.stack.experts),
@@ -160,7 +160,7 @@ Product::Panels Product::find_panels(std::int64_t expert, std::int64_t task,
               std::min<std::int64_t>(task_sums, width_of(*member) - task * task_sums))};
 }
 
-Product::Panels Product::second_half(const Panels& first) const {
+Product::Panels Product::up_panels(const Panels& first) const {
   return {.weights = members_.back().weights,
           .first = first.first + (members_.size() == 1 ? sums_ / 2 / kPanelRows : 0),
           .first_sum = first.first_sum + sums_ / 2,
@@ -168,19 +168,19 @@ Product::Panels Product::second_half(const Panels& first) const {
 }
 
 /// Large tasks decode the weights and fetch x least often; small ones keep the threads even.
-Product::Cut Product::cut(int rows, int workers) const {
+Product::Tiling Product::choose_tiling(int rows, int workers) const {
   const TaskCosts& costs = kernel_.costs;
   const int most_panels = rows <= kStreamingRows ? 1 : kMostTaskPanels;
-  Cut best{};
+  Tiling best{};
   float best_time = std::numeric_limits<float>::infinity();
   for (int most_rows = costs.most_rows; most_rows >= kStreamingRows; most_rows /= 2) {
-    const int block_rows = even_piece(rows, most_rows);
+    const int block_rows = even_block_size(rows, most_rows);
     for (int panels = 1; panels <= most_panels; panels *= 2) {
       const std::int64_t tasks = tasks_per_block(panels) * divide_up(rows, block_rows);
       // On average a thread waits for half a task at the end.
-      const float turns = std::max(1.0F, (tasks + (workers - 1) / 2.0F) / workers);
+      const float waves = std::max(1.0F, (tasks + (workers - 1) / 2.0F) / workers);
       const float time =
-          turns * (panels * (block_rows + costs.decoding) + block_rows * costs.fetching);
+          waves * (panels * (block_rows + costs.decoding) + block_rows * costs.fetching);
       if (time < best_time) best = {block_rows, panels, tasks_per_block(panels), tasks};
       best_time = std::min(best_time, time);
     }
@@ -208,7 +208,7 @@ void Product::pack_slabs(const Operands& operands, std::span<const Slab> slabs, 
       const Columns columns = columns_of_chunk(weights_.matrix, chunk);
       read_columns(kernel_, input_, operands.x.address() + x_row * row_bytes, columns, values);
       std::fill(values + columns.count, values + layout.chunk_columns(chunk), 0.0F);
-      routines_.pack(recipe_, values, layout.chunk_columns(chunk),
+      routines_.pack(params_, values, layout.chunk_columns(chunk),
                      slab->records + (chunk * slab->rows + row) * routines_.record_bytes);
     }
   });
@@ -231,22 +231,23 @@ void Product::sum_panels(const Block& block, const Panels& panels, float* totals
   const auto next_records = [&](int panel, std::int64_t chunk) {
     const int first = block.rows * panel / count;
     const int rows = block.rows * (panel + 1) / count - first;
-    return Upcoming{records(chunk + 1 < layout.chunks ? chunk + 1 : 0, first),
-                    rows * routines_.record_bytes};
+    return PrefetchRange{records(chunk + 1 < layout.chunks ? chunk + 1 : 0, first),
+                         rows * routines_.record_bytes};
   };
   const auto next_weights = [&](int panel, std::int64_t chunk) {
     std::int64_t offset = panel + 1 < count ? layout.chunk_offset(panels.first + panel + 1, chunk)
                                             : layout.chunk_offset(panels.first, chunk + 1);
     // A single panel runs on into the next, which is likely to be this thread's next task.
-    if (count == 1) offset += kPrefetchWindow;
+    if (count == 1) offset += kPrefetchSpan;
     const Region& memory = weights.memory;
     offset = std::min(offset, memory.bytes);
     const int bytes = std::min<std::int64_t>(layout.full_chunk_bytes, memory.bytes - offset);
-    return Upcoming{memory.address() + offset, bytes, count == 1 ? kPrefetchWindow : kLeastWindow};
+    return PrefetchRange{memory.address() + offset, bytes,
+                         count == 1 ? kPrefetchSpan : kLeastPrefetchSpan};
   };
   for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
     for (int panel = 0; panel < count; ++panel) {
-      routines_.multiply(recipe_, {.chunk = weights.chunk(panels.first + panel, chunk),
+      routines_.multiply(params_, {.chunk = weights.chunk(panels.first + panel, chunk),
                                    .records = records(chunk, 0),
                                    .rows = block.rows,
                                    .totals = totals + panel * block.panel_totals(),
@@ -257,12 +258,12 @@ void Product::sum_panels(const Block& block, const Panels& panels, float* totals
   }
 }
 
-void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cut,
+void Product::run_task(const Operands& operands, const Slab& slab, const Tiling& tiling,
                        std::int64_t task, std::byte* scratch) const {
   const StandardFloatMode mode;
-  const int first_row = static_cast<int>(task / cut.tasks_per_block) * cut.block_rows;
-  const Block block{slab, first_row, std::min(cut.block_rows, slab.rows - first_row)};
-  const Panels panels = find_panels(slab.expert, task % cut.tasks_per_block, cut.task_panels);
+  const int first_row = static_cast<int>(task / tiling.tasks_per_block) * tiling.block_rows;
+  const Block block{slab, first_row, std::min(tiling.block_rows, slab.rows - first_row)};
+  const Panels panels = find_panels(slab.expert, task % tiling.tasks_per_block, tiling.task_panels);
   // Calls `visit(row, columns, sums)` for each row of each panel.
   const auto for_each_run = [&](const Panels& of, float* totals, const auto& visit) {
     for (int row = 0; row < block.rows; ++row) {
@@ -286,7 +287,7 @@ void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cu
   sum_with_bias(panels, totals);
   if (gate_ != Gate::kNone) {
     const float* gates = std::exchange(totals, totals + panels.count() * block.panel_totals());
-    sum_with_bias(second_half(panels), totals);
+    sum_with_bias(up_panels(panels), totals);
     for (int panel = 0; panel < panels.count(); ++panel) {
       const int start = panel * block.panel_totals();
       apply_gate(gate_, gates + start, block.rows * kPanelRows, totals + start);
@@ -296,8 +297,8 @@ void Product::run_task(const Operands& operands, const Slab& slab, const Cut& cu
   const int size = bytes_of(operands.output);
   for_each_run(panels, totals, [&](std::int64_t row, const Columns& columns, float* sums) {
     if (operands.residual) return store_sums(kernel_, operands, row, columns, sums);
-    kernel_.narrow(operands.output, sums, columns.count,
-                   operands.y.address() + (row * operands.y_stride + columns.first) * size);
+    kernel_.from_f32(operands.output, sums, columns.count,
+                     operands.y.address() + (row * operands.y_stride + columns.first) * size);
   });
 }
 
@@ -313,16 +314,16 @@ void Product::run_slabs(const Operands& operands, std::span<const Slab> slabs) c
 
   const int workers = workers_for(divide_up(sums_, kPanelRows) * weights_.layout.chunks * rows,
                                   kLeastMultipliedChunks, most_workers);
-  std::array<Cut, kMostSlabs> cuts;
+  std::array<Tiling, kMostSlabs> tilings;
   std::int64_t tasks = 0;
   for (std::size_t index = 0; index < slabs.size(); ++index) {
-    cuts[index] = cut(slabs[index].rows, divide_up(workers * slabs[index].rows, rows));
-    tasks += cuts[index].tasks;
+    tilings[index] = choose_tiling(slabs[index].rows, divide_up(workers * slabs[index].rows, rows));
+    tasks += tilings[index].tasks;
   }
   parallel_for(tasks, workers, [&](std::int64_t task, int worker) {
     std::size_t index = 0;
-    for (; task >= cuts[index].tasks; ++index) task -= cuts[index].tasks;
-    run_task(operands, slabs[index], cuts[index], task, scratches + worker * worker_bytes());
+    for (; task >= tilings[index].tasks; ++index) task -= tilings[index].tasks;
+    run_task(operands, slabs[index], tilings[index], task, scratches + worker * worker_bytes());
   });
 }
 
@@ -335,7 +336,7 @@ void Product::run_stack(const Operands& operands) const {
   for (std::int64_t expert = 0; expert < experts_; ++expert) {
     for (auto left = sorted.of(expert); !left.empty();) {
       const int rows =
-          std::min<std::int64_t>(even_piece(std::ssize(left), kSlabRows), std::ssize(left));
+          std::min<std::int64_t>(even_block_size(std::ssize(left), kSlabRows), std::ssize(left));
       if (used_rows + rows > room_rows_) {
         run_slabs(operands, {slabs.data(), count});
         count = 0;
@@ -364,7 +365,7 @@ void Product::run_stack(const Operands& operands) const {
 
 void Product::run(const Operands& operands) const {
   if (experts_ > 0) return run_stack(operands);
-  const int slab_rows = even_piece(rows_, kSlabRows);
+  const int slab_rows = even_block_size(rows_, kSlabRows);
   for (std::int64_t row = 0; row < rows_; row += slab_rows) {
     const Slab slab{.first_row = row,
                     .rows = static_cast<int>(std::min<std::int64_t>(slab_rows, rows_ - row)),

@@ -11,19 +11,20 @@ namespace subtile::cpu {
 /// One of the matrices that a product takes side by side.
 struct Member {
   const PackedWeights* weights;
-  /// Those of one expert. A matrix by itself does not know its experts, and takes the problem's.
+  /// The rows of one expert. A lone matrix does not know its experts, and takes the count from the
+  /// problem.
   std::int64_t rows;
 };
 
-/// Whether the two halves of so many rows start on panels of their own.
-bool has_gate_halves(std::span<const Member> members, std::int64_t rows);
+/// Whether the gate and up matrices of a GLU, of so many rows in all, each start on a panel.
+bool can_fuse_glu(std::span<const Member> members, std::int64_t rows);
 
 /// One product on one kernel: how it is cut into tasks, and the loops around the kernel's calls.
 ///
 /// x is taken a *slab* of rows at a time, and packed into records, `[chunk][row]`. A task then
 /// multiplies a *block* of the slab's rows by a few panels, over all of K. No sum is shared between
-/// tasks, so no cut changes a result. Several matrices share the records and one run of the
-/// threads. With a gate, a task takes the same panels of both halves, one half after the other.
+/// tasks, so no tiling changes a result. Several matrices share the records and one run of the
+/// threads. For a GLU, a task takes the same panels of the gate matrix and then of the up matrix.
 ///
 /// With a stack, a slab's rows all take one expert, and as many slabs as the records have room for
 /// run together.
@@ -31,33 +32,33 @@ class Product {
  public:
   Product(std::span<const Member> members, const Kernel& kernel, const Problem& problem);
 
-  /// Never less for more rows.
+  /// Never shrinks as M grows, so a workspace for the largest batch serves all.
   std::int64_t workspace_bytes() const;
   void run(const Operands& operands) const;
 
  private:
   struct Slab;
-  struct Cut;
+  struct Tiling;
   struct Block;
   struct Panels;
 
   std::int64_t records_bytes() const;
   std::int64_t shared_bytes() const;
   std::int64_t worker_bytes() const;
-  Cut cut(int rows, int workers) const;
+  Tiling choose_tiling(int rows, int workers) const;
 
   /// The members whose panels the tasks go over, and the columns of y that one of them gives.
   std::span<const Member> leading_members() const;
   std::int64_t width_of(const Member& member) const;
   std::int64_t tasks_per_block(int task_panels) const;
   Panels find_panels(std::int64_t expert, std::int64_t task, int task_panels) const;
-  Panels second_half(const Panels& first) const;
+  Panels up_panels(const Panels& first) const;
 
   void pack_slabs(const Operands& operands, std::span<const Slab> slabs, int rows,
                   int workers) const;
   void sum_panels(const Block& block, const Panels& panels, float* totals,
                   std::byte* scratch) const;
-  void run_task(const Operands& operands, const Slab& slab, const Cut& cut, std::int64_t task,
+  void run_task(const Operands& operands, const Slab& slab, const Tiling& tiling, std::int64_t task,
                 std::byte* scratch) const;
   void run_slabs(const Operands& operands, std::span<const Slab> slabs) const;
   void run_stack(const Operands& operands) const;
@@ -66,14 +67,14 @@ class Product {
   /// The first member, whose columns stand for those of all.
   const PackedWeights& weights_;
   const Kernel& kernel_;
-  Recipe recipe_;
+  DecodeParams params_;
   Routines routines_;
   std::int64_t rows_;
   Real input_;
-  /// Zero without a stack.
+  /// The number of experts, or zero for a plain matrix.
   std::int64_t experts_;
   Gate gate_;
-  /// The sums in a row: those of one expert, or all.
+  /// N: the dot products for each row of x, before any gate halves them.
   std::int64_t sums_;
   /// The rows that the records have room for.
   int room_rows_;

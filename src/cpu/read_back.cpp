@@ -38,31 +38,31 @@ float read_scale(Scales type, const std::byte* array, int lane) {
   return 1;
 }
 
-/// The z or m of the group whose terms start at `terms`.
-float read_offset(const Layout& layout, const std::byte* terms, int lane) {
+/// The z or m of the group whose part of the header starts at `entry`.
+float read_offset(const Layout& layout, const std::byte* entry, int lane) {
   const Encoding& encoding = layout.encoding;
   if (encoding.offsets == Offsets::kZeroPoints) {
-    return element_of<std::uint8_t>(terms + layout.scale_bytes, lane);
+    return element_of<std::uint8_t>(entry + layout.scale_bytes, lane);
   }
-  if (encoding.scales == Scales::kUint4UnderF16) return element_of<std::uint8_t>(terms, lane) >> 4;
-  return read_scale(encoding.scales, terms + layout.scale_bytes, lane);
+  if (encoding.scales == Scales::kUint4UnderF16) return element_of<std::uint8_t>(entry, lane) >> 4;
+  return read_scale(encoding.scales, entry + layout.scale_bytes, lane);
 }
 
 /// One row's codes of one block, a byte each.
-std::array<std::uint32_t, kBlockQuads> join_planes(int bits, const std::byte* block, int lane) {
-  std::array<std::uint32_t, kBlockQuads> quads{};
+std::array<std::uint32_t, kBlockVec4s> join_planes(int bits, const std::byte* block, int lane) {
+  std::array<std::uint32_t, kBlockVec4s> vec4s{};
   int bits_read = 0;
   for (int width = 8; width >= 1; width /= 2) {
     if ((bits & width) == 0) continue;
     const std::uint32_t mask = ((1U << width) - 1) * 0x01010101;
-    for (int quad = 0; quad < kBlockQuads; ++quad) {
-      const std::byte* line = block + (bits_read + quad * width / 8) * kLineBytes;
+    for (int vec4 = 0; vec4 < kBlockVec4s; ++vec4) {
+      const std::byte* line = block + (bits_read + vec4 * width / 8) * kLineBytes;
       const auto word = element_of<std::uint32_t>(line, lane);
-      quads[quad] |= (word >> (quad * width % 8) & mask) << bits_read;
+      vec4s[vec4] |= (word >> (vec4 * width % 8) & mask) << bits_read;
     }
     bits_read += width;
   }
-  return quads;
+  return vec4s;
 }
 
 template <class Code>
@@ -121,13 +121,13 @@ class PackedLowering final : public Lowering {
         target.super_minimums[chunk] = element_of<half_t>(header + layout.super_bytes / 2, lane);
       }
     }
-    // A group that is stored as several is read as often, and each copy has the same terms.
+    // A group that is stored as several is read as often, and all its copies are equal.
     for (int stored = 0; stored < layout.chunk_groups(count); ++stored) {
       const auto group = (chunk * kChunkColumns + (stored << layout.group_shift)) / encoding.group;
-      const std::byte* terms = header + layout.super_bytes + stored * layout.group_bytes;
-      target.scales[group] = read_scale(encoding.scales, terms, lane);
+      const std::byte* entry = header + layout.super_bytes + stored * layout.group_bytes;
+      target.scales[group] = read_scale(encoding.scales, entry, lane);
       if (encoding.offsets == Offsets::kNone) continue;
-      target.offsets[group] = read_offset(layout, terms, lane);
+      target.offsets[group] = read_offset(layout, entry, lane);
     }
   }
 

@@ -64,25 +64,25 @@ Columns columns_of_chunk(const LoweredMatrix& matrix, std::int64_t chunk) {
 void read_columns(const Kernel& kernel, Real type, const std::byte* row, const Columns& columns,
                   float* values) {
   if (columns.sources == nullptr) {
-    return kernel.widen(type, row + columns.first * bytes_of(type), columns.count, values);
+    return kernel.to_f32(type, row + columns.first * bytes_of(type), columns.count, values);
   }
   alignas(kCacheLine) std::byte gathered[kChunkColumns * sizeof(float)];
   const auto copy =
       type == Real::kF32 ? gather_columns<std::uint32_t> : gather_columns<std::uint16_t>;
   copy(row, columns, gathered);
-  kernel.widen(type, gathered, columns.count, values);
+  kernel.to_f32(type, gathered, columns.count, values);
 }
 
 void write_columns(const Kernel& kernel, Real type, const float* values, const Columns& columns,
                    std::byte* row) {
   if (columns.sources == nullptr) {
-    return kernel.narrow(type, values, columns.count, row + columns.first * bytes_of(type));
+    return kernel.from_f32(type, values, columns.count, row + columns.first * bytes_of(type));
   }
-  alignas(kCacheLine) std::byte narrowed[kChunkColumns * sizeof(float)];
-  kernel.narrow(type, values, columns.count, narrowed);
+  alignas(kCacheLine) std::byte rounded[kChunkColumns * sizeof(float)];
+  kernel.from_f32(type, values, columns.count, rounded);
   const auto copy =
       type == Real::kF32 ? scatter_columns<std::uint32_t> : scatter_columns<std::uint16_t>;
-  copy(narrowed, columns, row);
+  copy(rounded, columns, row);
 }
 
 std::int64_t read_index(const Region& indices, int index_bytes, std::int64_t place) {

@@ -41,7 +41,7 @@ void apply_gate(Gate gate, const float* gates, int count, float* values);
 void store_sums(const Kernel& kernel, const Operands& operands, std::int64_t row,
                 const Columns& columns, float* sums);
 
-/// `Backend::finish`.
+/// Applies the gate, routing weights and residual to finished f32 sums, as a pass of its own.
 void finish_apart(const Finishing& step);
 
 }  // namespace subtile::cpu

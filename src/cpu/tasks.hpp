@@ -17,8 +17,8 @@ inline int workers_for(std::int64_t work, std::int64_t least_work, int workers) 
   return static_cast<int>(std::clamp<std::int64_t>(work / least_work, 1, workers));
 }
 
-/// The size of the fewest pieces of at most `largest` that cover `total`, all nearly equal.
-inline int even_piece(std::int64_t total, int largest) {
+/// The size of the fewest blocks of at most `largest` that cover `total`, all nearly equal.
+inline int even_block_size(std::int64_t total, int largest) {
   return static_cast<int>(round_up(divide_up(total, divide_up(total, largest)), kRowMultiple));
 }
 

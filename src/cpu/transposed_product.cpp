@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/decode_params.hpp"
 #include "cpu/float_mode.hpp"
 #include "cpu/four_words.hpp"
-#include "cpu/recipe.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/tasks.hpp"
 #include "runtime/threads/thread_pool.hpp"
@@ -17,7 +17,7 @@ namespace {
 constexpr int kTilePanels = kChunkColumns / kPanelRows;
 
 /// Transposes `[kPanelRows][kPanelRows]` floats.
-void turn_square(const float* source, float* target) {
+void transpose_square(const float* source, float* target) {
   for (int row = 0; row < kPanelRows; row += 4) {
     for (int column = 0; column < kPanelRows; column += 4) {
       std::array<FourWords, 4> words;
@@ -40,7 +40,7 @@ void turn_square(const float* source, float* target) {
 struct TransposedProduct::Scratch {
   alignas(kCacheLine) std::byte kernel[kKernelScratchBytes];
   float decoded[kChunkColumns * kPanelRows];
-  float turned[kTilePanels][kChunkColumns * kPanelRows];
+  float transposed[kTilePanels][kChunkColumns * kPanelRows];
 };
 
 struct TransposedProduct::Task {
@@ -53,12 +53,12 @@ TransposedProduct::TransposedProduct(const PackedWeights& weights, const Kernel&
                                      const Problem& problem)
     : weights_(weights),
       kernel_(kernel),
-      recipe_(make_recipe(weights.layout, kernel)),
+      params_(make_decode_params(weights.layout, kernel)),
       dense_layout_({.encoding = {.values = Values::kF32, .bits = 32},
                      .rows = kChunkColumns,
                      .columns = kChunkColumns}),
-      dense_recipe_(make_recipe(dense_layout_, kernel)),
-      routines_(kernel.select(dense_recipe_)),
+      dense_params_(make_decode_params(dense_layout_, kernel)),
+      routines_(kernel.select(dense_params_)),
       rows_(problem.m),
       input_(problem.input),
       room_rows_(round_up(std::min<std::int64_t>(rows_, kernel.costs.most_rows), kRowMultiple)) {}
@@ -71,14 +71,15 @@ std::int64_t TransposedProduct::workspace_bytes() const {
   return kCacheLine + threads() * worker_bytes();
 }
 
-void TransposedProduct::turn_tile(std::int64_t first_panel, int panels, std::int64_t chunk,
-                                  Scratch& scratch) const {
+void TransposedProduct::transpose_tile(std::int64_t first_panel, int panels, std::int64_t chunk,
+                                       Scratch& scratch) const {
   constexpr int kSquare = kPanelRows * kPanelRows;
   for (int panel = 0; panel < panels; ++panel) {
     const Chunk packed = weights_.chunk(first_panel + panel, chunk);
-    kernel_.decode(recipe_, packed, scratch.kernel, scratch.decoded);
+    kernel_.decode(params_, packed, scratch.kernel, scratch.decoded);
     for (int square = 0; square < packed.columns / kPanelRows; ++square) {
-      turn_square(scratch.decoded + square * kSquare, scratch.turned[square] + panel * kSquare);
+      transpose_square(scratch.decoded + square * kSquare,
+                       scratch.transposed[square] + panel * kSquare);
     }
   }
 }
@@ -106,14 +107,14 @@ void TransposedProduct::run_task(const Operands& operands, const Task& task,
       const std::byte* x = operands.x.address() + (task.first_row + row) * n * bytes_of(input_);
       read_columns(kernel_, input_, x, {first * kPanelRows, count}, values);
       std::fill(values + count, values + depth, 0.0F);
-      routines_.pack(dense_recipe_, values, depth, records + row * routines_.record_bytes);
+      routines_.pack(dense_params_, values, depth, records + row * routines_.record_bytes);
     }
-    turn_tile(first, panels, task.chunk, scratch);
+    transpose_tile(first, panels, task.chunk, scratch);
     for (int panel = 0; panel < turned_panels; ++panel) {
-      const auto* turned = reinterpret_cast<const std::byte*>(scratch.turned[panel]);
+      const auto* transposed = reinterpret_cast<const std::byte*>(scratch.transposed[panel]);
       const std::int64_t next = std::min(first + kTilePanels + panel, layout.panels - 1);
-      routines_.multiply(dense_recipe_,
-                         {.chunk = {.header = turned, .codes = turned, .columns = depth},
+      routines_.multiply(dense_params_,
+                         {.chunk = {.header = transposed, .codes = transposed, .columns = depth},
                           .records = records,
                           .rows = task.rows,
                           .totals = totals + panel * panel_totals,
@@ -139,8 +140,9 @@ void TransposedProduct::run(const Operands& operands) const {
   // Another thread may have raised the count since the workspace was checked.
   const int workers = workers_for(operands.workspace.bytes - kCacheLine, worker_bytes(), threads());
   // Each block decodes the weights again, so blocks are cut short only to give every thread a task.
-  const std::int64_t share = divide_up(rows_, divide_up(workers, chunks));
-  const int block_rows = even_piece(rows_, std::min<std::int64_t>(share, room_rows_));
+  const std::int64_t rows_per_worker = divide_up(rows_, divide_up(workers, chunks));
+  const int block_rows =
+      even_block_size(rows_, std::min<std::int64_t>(rows_per_worker, room_rows_));
   parallel_for(chunks * divide_up(rows_, block_rows), workers, [&](std::int64_t task, int worker) {
     const std::int64_t first_row = task / chunks * block_rows;
     const int rows = std::min<std::int64_t>(block_rows, rows_ - first_row);

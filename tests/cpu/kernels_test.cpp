@@ -210,7 +210,7 @@ class Trial {
   std::vector<double> sums_, magnitudes_;
 };
 
-/// Every width on both steps, with zeros that take each way through `make_recipe`.
+/// Every width on both steps, with zeros that take each way through `make_decode_params`.
 void add_integers(std::vector<Encoding>& all) {
   for (int bits = 1; bits <= 8; ++bits) {
     for (const int group : {16, 32}) {

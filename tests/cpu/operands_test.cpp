@@ -164,7 +164,7 @@ TEST_F(CpuOperands, ATransposedProductIsRightAndNoCutChangesABit) {
   set_threads(1);
   const auto old = numbers<float>(kRows * stride, 3);
   const std::vector<float> y = run(kRows, old);
-  const std::vector<half_t> narrow = run(kRows, numbers<half_t>(kRows * stride, 3));
+  const std::vector<half_t> rounded = run(kRows, numbers<half_t>(kRows * stride, 3));
   for (std::int64_t index = 0; index < kRows * stride; ++index) {
     const std::int64_t column = index % stride;
     double sum = old[index];
@@ -172,14 +172,14 @@ TEST_F(CpuOperands, ATransposedProductIsRightAndNoCutChangesABit) {
     if (column < width) {
       sum += static_cast<float>(bias[column]);
       for (int step = 0; step < kDepth; ++step) {
-        const double term = double{dense[step * width + column]} *
-                            static_cast<float>(x[index / stride * kDepth + step]);
-        sum += term;
-        magnitude += std::abs(term);
+        const double product = double{dense[step * width + column]} *
+                               static_cast<float>(x[index / stride * kDepth + step]);
+        sum += product;
+        magnitude += std::abs(product);
       }
     }
     ASSERT_NEAR(y[index], sum, 5e-6 * magnitude) << index;
-    ASSERT_EQ(narrow[index].bits(), half_t(y[index]).bits()) << "rounded twice at " << index;
+    ASSERT_EQ(rounded[index].bits(), half_t(y[index]).bits()) << "rounded twice at " << index;
   }
   set_threads(9);
   for (const int m : {1, 33, kRows}) {

@@ -143,14 +143,14 @@ TEST_F(CpuProduct, GatedExpertsAndTransposedProductsAllocateNothing) {
 }
 
 TEST_F(CpuProduct, TheWorkspaceGrowsWithNeitherNNorAHugeM) {
-  const Weights narrow = prepare(random({32, 256}, "q4_0"));
-  const Weights wide = prepare(random({4096, 256}, "q4_0"));
+  const Weights small = prepare(random({32, 256}, "q4_0"));
+  const Weights large = prepare(random({4096, 256}, "q4_0"));
   for (const Activations activations : kBothActivations) {
     const auto bytes = [&](std::int64_t m, const Weights& weights) {
       return workspace_bytes(empty({m, 256}, "bf16"), weights, {.activations = activations});
     };
-    for (int m = 1; m < 600; m += 1 + m / 8) EXPECT_LE(bytes(m, narrow), bytes(m + 1, narrow)) << m;
-    EXPECT_EQ(bytes(512, narrow), bytes(50'000, wide));
+    for (int m = 1; m < 600; m += 1 + m / 8) EXPECT_LE(bytes(m, small), bytes(m + 1, small)) << m;
+    EXPECT_EQ(bytes(512, small), bytes(50'000, large));
   }
 }
 
@@ -168,7 +168,7 @@ std::vector<std::string> plans(const Problem& problem, WeightTraits weights = {}
   return names;
 }
 
-TEST(CpuPlanner, NeverNarrowsXUnasked) {
+TEST(CpuPlanner, NeverQuantizesXUnasked) {
   EXPECT_THAT(plans({.m = 512, .input = Real::kF32}), ElementsAre("f32"));
   EXPECT_THAT(plans({.m = 512, .input = Real::kF16}), ElementsAre("f32"));
   EXPECT_THAT(plans({.m = 512, .activations = Activations::kFp8}), ElementsAre("f32"));

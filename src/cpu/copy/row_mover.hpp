@@ -16,7 +16,8 @@ void copy_bits(std::byte* target, std::int64_t target_bit, const std::byte* sour
 /// Moves runs of neighbouring elements as a job asks: copying, converting or filling.
 class RowMover {
  public:
-  /// A source element takes `stored_bits`: its own width, or 8 if narrow ones have a byte each.
+  /// A source element takes `stored_bits`: its own width, or 8 if those under 8 bits have a byte
+  /// each.
   RowMover(const portable::CopyJob& job, int stored_bits);
 
   void move(std::byte* target, std::int64_t target_bit, const std::byte* source,
@@ -40,7 +41,7 @@ class RowMover {
   int stored_bits_;
   /// Works on elements of whole bytes. Null where codes stay as they are.
   Converter converter_ = nullptr;
-  /// What each code of a narrow source becomes.
+  /// What each code of a source of up to 8 bits becomes.
   std::array<std::uint64_t, 256> table_;
   /// For a fill: a block of packed elements.
   std::vector<std::byte> pattern_;

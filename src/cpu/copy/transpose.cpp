@@ -1,5 +1,5 @@
 // Rows of large matrices often lie a power of two apart, and so evict each other from every cache.
-// So each line of the source and the target is touched just once, as part of a long run. A strip of
+// So each line of the source and the target is touched just once, as part of a long run. A block of
 // the source's rows is copied to the first-level cache and transposed from there into a tile in the
 // second, whose rows go to the target.
 
@@ -16,8 +16,8 @@
 #endif
 
 #include "base/arithmetic.hpp"
+#include "cpu/copy/row_block.hpp"
 #include "cpu/copy/row_mover.hpp"
-#include "cpu/copy/strip.hpp"
 #include "cpu/memory.hpp"
 #include "formats/bit_stream.hpp"
 #include "runtime/threads/thread_pool.hpp"
@@ -25,7 +25,7 @@
 namespace subtile::cpu {
 namespace {
 
-using namespace strips;
+using namespace row_blocks;
 using portable::Axis;
 
 /// A larger target would not stay in the caches anyway, so it is written past them.
@@ -83,27 +83,27 @@ class Transposer {
   void move_tile(std::int64_t index) const {
     // Fresh pages would cost more than a small copy, so each thread keeps its own.
     thread_local const Region memory =
-        allocate_memory(kStripBytes + kTileColumns * kTilePitch + kLane);
-    std::byte* const strip = memory.address();
-    std::byte* const tile = strip + kStripBytes;
+        allocate_memory(kBlockBytes + kTileColumns * kTilePitch + kLane);
+    std::byte* const block = memory.address();
+    std::byte* const tile = block + kBlockBytes;
 
     const portable::Place batch = locate(&matrices_.batches, index / tiles_across() / tiles_down());
     const std::int64_t first_column = index % tiles_across() * kTileColumns;
     const std::int64_t top = index / tiles_across() % tiles_down() * tile_rows();
-    const std::int64_t first_row = cuts_at_lines_ && top > 0 ? top - strip_rows() : top;
-    const Window window{
+    const std::int64_t first_row = cuts_at_lines_ && top > 0 ? top - block_rows() : top;
+    const TileBounds bounds{
         first_column, first_row,
         static_cast<int>(
             std::min<std::int64_t>(kTileColumns, matrices_.across.count - first_column)),
         static_cast<int>(std::min(top + tile_rows(), matrices_.down.count) - first_row)};
-    read_tile(tile, strip, matrices_.source_bit + batch.source + first_column * job_.from.bits,
-              window);
-    write_tile(tile, matrices_.target_bit + batch.target + first_row * job_.to.bits, window);
+    read_tile(tile, block, matrices_.source_bit + batch.source + first_column * job_.from.bits,
+              bounds);
+    write_tile(tile, matrices_.target_bit + batch.target + first_row * job_.to.bits, bounds);
   }
 
  private:
   /// The part of the source that a tile holds.
-  struct Window {
+  struct TileBounds {
     std::int64_t first_column;
     std::int64_t first_row;
     int columns;
@@ -117,7 +117,7 @@ class Transposer {
            0;
   }
 
-  int strip_rows() const { return kLineBits / bits_; }
+  int block_rows() const { return kLineBits / bits_; }
   int tile_rows() const { return 8 * kTileRowBytes / bits_; }
   std::int64_t tiles_across() const { return divide_up(matrices_.across.count, kTileColumns); }
   std::int64_t tiles_down() const { return divide_up(matrices_.down.count, tile_rows()); }
@@ -134,50 +134,50 @@ class Transposer {
     if (8 * bytes < columns * bits) row[bytes] = source_[bit / 8 + bytes] >> bit % 8;
   }
 
-  void read_tile(std::byte* tile, std::byte* strip, std::int64_t start,
-                 const Window& window) const {
-    const int bytes = divide_up(window.columns * bits_, 8);
+  void read_tile(std::byte* tile, std::byte* block, std::int64_t start,
+                 const TileBounds& bounds) const {
+    const int bytes = divide_up(bounds.columns * bits_, 8);
     const int pitch = kTileColumns * bits_ / 8 + kLine;
-    std::array<std::int64_t, kMostStripRows> row_bits;
+    std::array<std::int64_t, kMostBlockRows> row_bits;
     Lookahead next;
-    next.bytes = divide_up(window.columns * job_.from.bits, 8) + (has_ragged_source_ ? kLine : 0);
-    const auto look_at_strip = [&](int first) {
-      next.count = std::min(strip_rows(), window.rows - first);
+    next.bytes = divide_up(bounds.columns * job_.from.bits, 8) + (has_ragged_source_ ? kLine : 0);
+    const auto look_at_block = [&](int first) {
+      next.count = std::min(block_rows(), bounds.rows - first);
       next.row = 0;
       for (int row = 0; row < next.count; ++row) {
-        row_bits[row] = start + locate(&matrices_.down, window.first_row + first + row).source;
+        row_bits[row] = start + locate(&matrices_.down, bounds.first_row + first + row).source;
         next.rows[row] = source_ + row_bits[row] / 8;
       }
     };
-    look_at_strip(0);
-    for (int first = 0; first < window.rows; first += strip_rows(), tile += kLine) {
+    look_at_block(0);
+    for (int first = 0; first < bounds.rows; first += block_rows(), tile += kLine) {
       next.fetch(std::numeric_limits<int>::max());
       for (int row = 0; row < next.count; ++row)
-        read_row(strip + row * pitch, row_bits[row], window.columns);
-      look_at_strip(first + strip_rows());
+        read_row(block + row * pitch, row_bits[row], bounds.columns);
+      look_at_block(first + block_rows());
 #ifdef __x86_64__
       if (may_use_avx2_) {
-        transpose_strip_avx2(tile, strip, pitch, bytes, bits_, next);
+        transpose_block_avx2(tile, block, pitch, bytes, bits_, next);
       } else
 #endif
       {
-        transpose_strip<kLane>(tile, strip, pitch, bytes, bits_, next);
+        transpose_block<kLane>(tile, block, pitch, bytes, bits_, next);
       }
     }
   }
 
-  void write_tile(const std::byte* tile, std::int64_t start, const Window& window) const {
-    const int width = window.rows * bits_;
-    const bool is_last = window.first_row + window.rows == matrices_.down.count;
-    for (int column = 0; column < window.columns; ++column, tile += kTilePitch) {
+  void write_tile(const std::byte* tile, std::int64_t start, const TileBounds& bounds) const {
+    const int width = bounds.rows * bits_;
+    const bool is_last = bounds.first_row + bounds.rows == matrices_.down.count;
+    for (int column = 0; column < bounds.columns; ++column, tile += kTilePitch) {
       const std::int64_t bit =
-          start + locate(&matrices_.across, window.first_column + column).target;
+          start + locate(&matrices_.across, bounds.first_column + column).target;
       if (!streams_) {
-        mover_.move(target_, bit, tile, 0, window.rows);
+        mover_.move(target_, bit, tile, 0, bounds.rows);
         continue;
       }
       const int past_line = cuts_at_lines_ ? address_in_bits(target_, bit) % kLineBits : 0;
-      const int first = cuts_at_lines_ && window.first_row > 0 ? kLineBits - past_line : 0;
+      const int first = cuts_at_lines_ && bounds.first_row > 0 ? kLineBits - past_line : 0;
       stream_bits(target_, bit + first, tile, first, width - first - (is_last ? 0 : past_line));
     }
 #ifdef __SSE2__
@@ -189,13 +189,14 @@ class Transposer {
   const portable::Transposition& matrices_;
   std::byte* target_;
   const std::byte* source_;
-  /// What an element takes in a strip and a tile. Those of other narrow widths get a byte each.
+  /// What an element takes in a row block and a tile. Other widths under 8 bits get a byte each.
   int bits_;
   RowMover mover_;
   [[maybe_unused]] bool may_use_avx2_;
   bool streams_;
   /// A line that two tiles share would have to be read. So where the target's rows start inside
-  /// lines, a tile repeats the last strip of the one above, and each row is cut between two lines.
+  /// lines, a tile repeats the last row block of the one above, and each row is cut between two
+  /// lines.
   bool cuts_at_lines_;
   bool has_ragged_source_;
 };

@@ -28,7 +28,7 @@ struct Scratch {
 };
 static_assert(sizeof(Scratch) <= kKernelScratchBytes);
 
-void pack(const Recipe& /*recipe*/, const float* x, int columns, std::byte* record) {
+void pack(const DecodeParams& /*params*/, const float* x, int columns, std::byte* record) {
   for (int column = 0; column < columns; column += 2 * kLanes, record += sizeof(Words)) {
     store(record, _mm512_cvtne2ps_pbh(load<Floats>(x + column + kLanes), load<Floats>(x + column)));
   }
@@ -37,8 +37,8 @@ void pack(const Recipe& /*recipe*/, const float* x, int columns, std::byte* reco
 SUBTILE_CPU_INLINE Words round_to_pairs(Floats even, Floats odd) {
   constexpr Words kLane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   const Words interleave = kLane | (kLane + kLanes) << 16;
-  const auto halves = as<__m512i>(_mm512_cvtne2ps_pbh(odd, even));
-  return as<Words>(_mm512_permutexvar_epi16(as<__m512i>(interleave), halves));
+  const auto rounded = as<__m512i>(_mm512_cvtne2ps_pbh(odd, even));
+  return as<Words>(_mm512_permutexvar_epi16(as<__m512i>(interleave), rounded));
 }
 
 template <class Source>
@@ -191,14 +191,14 @@ std::int64_t spin(int rounds) {
 
 #endif
 
-void multiply(const Recipe& recipe, const Work& work) {
+void multiply(const DecodeParams& params, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
-  with_decoder<true>(recipe, work.chunk, scratch.decoder,
+  with_decoder<true>(params, work.chunk, scratch.decoder,
                      [&](const auto& decoder) { decode_pairs(decoder, work, scratch.pairs); });
   multiply_pairs(scratch.pairs, work);
 }
 
-Routines select(const Recipe& /*recipe*/) { return {sizeof(Record), pack, multiply}; }
+Routines select(const DecodeParams& /*params*/) { return {sizeof(Record), pack, multiply}; }
 
 }  // namespace
 
@@ -206,8 +206,8 @@ extern constinit const Kernel kBfloatKernel{.name = SUBTILE_CPU_LEVEL_NAME "-bf1
                                             .arithmetic = Arithmetic::kBF16,
                                             .costs = kCosts,
                                             .select = select,
-                                            .widen = widen,
-                                            .narrow = narrow,
+                                            .to_f32 = to_f32,
+                                            .from_f32 = from_f32,
                                             .read = read_memory,
                                             .spin = spin};
 

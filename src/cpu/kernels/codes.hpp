@@ -10,17 +10,17 @@ inline constexpr std::uint32_t kEachByte = 0x01010101;
 /// A chunk as a plane of 8 bits.
 inline constexpr int kUnpackedBytes = kChunkColumns * kPanelRows;
 
-/// The codes of one quad, a byte each, for the rows whose words begin at `lines`.
+/// The codes of one vec4, a byte each, for the rows whose words begin at `lines`.
 template <int kBits>
-SUBTILE_CPU_INLINE Words read_quad(const std::byte* lines, int quad) {
+SUBTILE_CPU_INLINE Words read_vec4(const std::byte* lines, int vec4) {
   Words codes{};
   int bits_read = 0;
   SUBTILE_CPU_UNROLL for (int width = 8; width >= 1; width /= 2) {
     if ((kBits & width) == 0) continue;
-    const int quads_per_line = 8 / width;
-    const auto line = load<Words>(lines + (bits_read + quad / quads_per_line) * kLineBytes);
+    const int vec4s_per_line = 8 / width;
+    const auto line = load<Words>(lines + (bits_read + vec4 / vec4s_per_line) * kLineBytes);
     // One shift takes the field from its place in the line to its place in the code.
-    const int shift = quad % quads_per_line * width - bits_read;
+    const int shift = vec4 % vec4s_per_line * width - bits_read;
     const Words moved = shift >= 0 ? line >> shift : line << -shift;
     codes |= moved & (((1U << width) - 1) << bits_read) * kEachByte;
     bits_read += width;
@@ -28,16 +28,16 @@ SUBTILE_CPU_INLINE Words read_quad(const std::byte* lines, int quad) {
   return codes;
 }
 
-// The ways from a code to the byte of `Recipe`.
+// The ways from a code to the byte of `DecodeParams`.
 
-struct Keep {
-  SUBTILE_CPU_INLINE explicit Keep(const Recipe& /*recipe*/) {}
+struct Identity {
+  SUBTILE_CPU_INLINE explicit Identity(const DecodeParams& /*params*/) {}
   SUBTILE_CPU_INLINE Words operator()(Words codes) const { return codes; }
 };
 
 struct Subtract {
-  SUBTILE_CPU_INLINE explicit Subtract(const Recipe& recipe)
-      : subtrahend(as<Bytes>(broadcast(recipe.subtrahend * kEachByte))) {}
+  SUBTILE_CPU_INLINE explicit Subtract(const DecodeParams& params)
+      : subtrahend(as<Bytes>(broadcast(params.subtrahend * kEachByte))) {}
   SUBTILE_CPU_INLINE Words operator()(Words codes) const {
     return as<Words>(as<Bytes>(codes) - subtrahend);
   }
@@ -45,41 +45,41 @@ struct Subtract {
 };
 
 struct LookUp : ByteTable {
-  SUBTILE_CPU_INLINE explicit LookUp(const Recipe& recipe) : ByteTable(recipe.table) {}
+  SUBTILE_CPU_INLINE explicit LookUp(const DecodeParams& params) : ByteTable(params.table) {}
 };
 
 inline constexpr int kMostTableBits = 4;
 
 template <int kBits, class ToByte>
-void unpack_as(const Recipe& recipe, const Chunk& chunk, std::byte* bytes) {
-  const ToByte to_byte(recipe);
+void unpack_as(const DecodeParams& params, const Chunk& chunk, std::byte* bytes) {
+  const ToByte to_byte(params);
   const std::byte* lines = chunk.codes;
   for (int blocks = chunk.columns / kBlockColumns; blocks > 0; --blocks) {
     for (int offset = 0; offset < kLineBytes; offset += sizeof(Words)) {
       // All loads come first, or each store would force a line to be loaded again.
-      Words quads[kBlockQuads];
-      SUBTILE_CPU_UNROLL for (int quad = 0; quad < kBlockQuads; ++quad) {
-        quads[quad] = to_byte(read_quad<kBits>(lines + offset, quad));
+      Words vec4s[kBlockVec4s];
+      SUBTILE_CPU_UNROLL for (int vec4 = 0; vec4 < kBlockVec4s; ++vec4) {
+        vec4s[vec4] = to_byte(read_vec4<kBits>(lines + offset, vec4));
       }
-      SUBTILE_CPU_UNROLL for (int quad = 0; quad < kBlockQuads; ++quad) {
-        store(bytes + quad * kLineBytes + offset, quads[quad]);
+      SUBTILE_CPU_UNROLL for (int vec4 = 0; vec4 < kBlockVec4s; ++vec4) {
+        store(bytes + vec4 * kLineBytes + offset, vec4s[vec4]);
       }
     }
     lines += kBits * kLineBytes;
-    bytes += kBlockQuads * kLineBytes;
+    bytes += kBlockVec4s * kLineBytes;
   }
 }
 
 /// A chunk's bytes as a plane of 8 bits, so that all widths can share one microkernel. They are
 /// written to `room`, of `kUnpackedBytes`, unless the chunk has them in that form already.
-inline const std::byte* unpack(const Recipe& recipe, const Chunk& chunk, std::byte* room) {
-  const int bits = recipe.layout->encoding.bits;
-  if (bits == 8 && recipe.subtrahend == 0) return chunk.codes;
-  if (recipe.has_table) {
+inline const std::byte* unpack(const DecodeParams& params, const Chunk& chunk, std::byte* room) {
+  const int bits = params.layout->encoding.bits;
+  if (bits == 8 && params.subtrahend == 0) return chunk.codes;
+  if (params.has_table) {
     with_constant<kMostTableBits>(
-        bits, [&]<int kBits>() { unpack_as<kBits, LookUp>(recipe, chunk, room); });
+        bits, [&]<int kBits>() { unpack_as<kBits, LookUp>(params, chunk, room); });
   } else {
-    with_constant<8>(bits, [&]<int kBits>() { unpack_as<kBits, Subtract>(recipe, chunk, room); });
+    with_constant<8>(bits, [&]<int kBits>() { unpack_as<kBits, Subtract>(params, chunk, room); });
   }
   return room;
 }

@@ -20,8 +20,8 @@ SUBTILE_CPU_INLINE Floats exponential(Floats x) {
   // Taylor's series of e^rest, by Horner's rule.
   constexpr float kTerms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
   Floats series = broadcast(1.0F / 720);
-  SUBTILE_CPU_UNROLL for (const float term : kTerms) {
-    series = multiply_add(series, rest, broadcast(term));
+  SUBTILE_CPU_UNROLL for (const float values : kTerms) {
+    series = multiply_add(series, rest, broadcast(values));
   }
   // The power may be 128, which no float has as its exponent, so the last factor of 2 comes apart.
   return series * as<Floats>((as<Words>(shifted) + 126) << 23) * 2.0F;

@@ -5,53 +5,54 @@
 #include <type_traits>
 
 #include "cpu/kernels/codes.hpp"
+#include "cpu/kernels/quant_params.hpp"
 #include "cpu/kernels/quantize.hpp"
-#include "cpu/kernels/terms.hpp"
 
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 namespace {
 
 struct Scratch {
   std::byte unpacked[kUnpackedBytes];
-  Terms terms;
+  QuantParams quant;
 };
 static_assert(sizeof(Scratch) <= kKernelScratchBytes);
 
 /// What all tiles of one call share.
 struct Pass {
-  const Recipe& recipe;
+  const DecodeParams& params;
   const Work& work;
-  const Terms& terms;
-  /// What `terms.offsets` holds.
+  const QuantParams& quant;
+  /// What `quant.offsets` holds.
   Offsets offsets;
   const std::byte* codes;
   Prefetcher prefetcher;
 };
 
-/// A lift has two significant bits, so its product is exact with a scale that has at most 22. Only
-/// an f32 scale or a factor can have more.
-void shorten_scales(const Encoding& encoding, int groups, Terms& terms) {
+/// `Dot::kLift`, 1.5 · 2^23, has two significant bits, so its product is exact with a scale that
+/// has at most 22. Only an f32 scale or a factor can have more.
+void shorten_scales(const Encoding& encoding, int groups, QuantParams& quant) {
   if (encoding.scales != Scales::kF32 && !encoding.has_factors) return;
   for (int group = 0; group < groups; ++group) {
-    SUBTILE_CPU_UNROLL for (Floats& scale : terms.scales[group]) {
+    SUBTILE_CPU_UNROLL for (Floats& scale : quant.scales[group]) {
       scale = as<Floats>(as<Words>(scale) & ~3U);
     }
   }
 }
 
-/// Reads the header, and moves the recipe's rest into the offsets. Returns what they then are.
-Offsets read_integer_terms(const Recipe& recipe, const Chunk& chunk, Terms& terms) {
-  const int groups = read_terms(*recipe.layout, chunk, terms);
-  shorten_scales(recipe.layout->encoding, groups, terms);
-  const Offsets kind = recipe.layout->encoding.offsets;
-  if (recipe.rest == 0) return kind;
+/// Reads the header, and moves `DecodeParams::rest` into the offsets. Returns the kind of offset
+/// that they then hold.
+Offsets read_integer_header(const DecodeParams& params, const Chunk& chunk, QuantParams& quant) {
+  const int groups = read_header(*params.layout, chunk, quant);
+  shorten_scales(params.layout->encoding, groups, quant);
+  const Offsets kind = params.layout->encoding.offsets;
+  if (params.rest == 0) return kind;
 
-  const Floats rest = broadcast(static_cast<float>(recipe.rest));
+  const Floats rest = broadcast(static_cast<float>(params.rest));
   for (int group = 0; group < groups; ++group) {
     SUBTILE_CPU_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
-      Floats& offset = terms.offsets[group][vector];
+      Floats& offset = quant.offsets[group][vector];
       if (kind == Offsets::kMinimums) {
-        offset = multiply_add(terms.scales[group][vector], -rest, offset);
+        offset = multiply_add(quant.scales[group][vector], -rest, offset);
       } else {
         offset = kind == Offsets::kZeroPoints ? offset + rest : rest;
       }
@@ -67,7 +68,7 @@ struct Microkernel {
   using Record = QuantizedRecord<kStep>;
   using Sums = Words[kRows][kVectors];
   using Totals = Floats[kRows][kVectors];
-  static constexpr int kStepQuads = kStep / kQuadColumns;
+  static constexpr int kStepVec4s = kStep / kVec4Columns;
 
   SUBTILE_CPU_INLINE static void begin(const Record* x, int step, Sums& sums) {
     SUBTILE_CPU_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -76,10 +77,10 @@ struct Microkernel {
     }
   }
 
-  SUBTILE_CPU_INLINE static void add(const Words (&bytes)[kVectors], const Record* x, int quad,
+  SUBTILE_CPU_INLINE static void add(const Words (&bytes)[kVectors], const Record* x, int vec4,
                                      Sums& sums) {
     SUBTILE_CPU_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Words codes = broadcast(x[row].quads[quad]);
+      const Words codes = broadcast(x[row].vec4s[vec4]);
       SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         sums[row][vector] = Dot::add(sums[row][vector], bytes[vector], codes);
       }
@@ -114,36 +115,36 @@ struct Microkernel {
 
   template <int kBits, class ToByte>
   [[gnu::noinline]] static void run(Pass& pass, int first_row, int first_vector) {
-    // A turn of the loop takes whole lines, so that every shift is a constant.
-    constexpr int kTurnSteps = kBits == 8 ? 1 : kBlockColumns / kStep;
-    const ToByte to_byte(pass.recipe);
-    const Terms& terms = pass.terms;
-    const int group_shift = pass.recipe.layout->group_shift;
+    // An iteration of the loop takes whole lines, so that every shift is a constant.
+    constexpr int kIterationSteps = kBits == 8 ? 1 : kBlockColumns / kStep;
+    const ToByte to_byte(pass.params);
+    const QuantParams& quant = pass.quant;
+    const int group_shift = pass.params.layout->group_shift;
     const int steps = pass.work.chunk.columns / kStep;
     const Record* x = reinterpret_cast<const Record*>(pass.work.records) + first_row;
     // Stored after each step, these would cost a fifth of the speed on Ice Lake.
     Totals totals = {};
     const std::byte* lines = pass.codes + first_vector * sizeof(Words);
 
-    for (int first_step = 0; first_step < steps; first_step += kTurnSteps) {
+    for (int first_step = 0; first_step < steps; first_step += kIterationSteps) {
       if (first_step * kStep % kBlockColumns == 0) pass.prefetcher.advance();
-      SUBTILE_CPU_UNROLL for (int part = 0; part < kTurnSteps; ++part) {
+      SUBTILE_CPU_UNROLL for (int part = 0; part < kIterationSteps; ++part) {
         const int step = first_step + part;
         Sums sums;
         begin(x, step, sums);
-        SUBTILE_CPU_UNROLL for (int index = 0; index < kStepQuads; ++index) {
-          const int quad = part * kStepQuads + index;
+        SUBTILE_CPU_UNROLL for (int index = 0; index < kStepVec4s; ++index) {
+          const int vec4 = part * kStepVec4s + index;
           Words bytes[kVectors];
           SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-            bytes[vector] = to_byte(read_quad<kBits>(lines + vector * sizeof(Words), quad));
+            bytes[vector] = to_byte(read_vec4<kBits>(lines + vector * sizeof(Words), vec4));
           }
-          add(bytes, x, first_step * kStepQuads + quad, sums);
+          add(bytes, x, first_step * kStepVec4s + vec4, sums);
         }
         const int group = step * kStep >> group_shift;
-        end(sums, x, step, &terms.scales[group][first_vector], &terms.offsets[group][first_vector],
+        end(sums, x, step, &quant.scales[group][first_vector], &quant.offsets[group][first_vector],
             totals);
       }
-      lines += kBits * kLineBytes * kTurnSteps * kStep / kBlockColumns;
+      lines += kBits * kLineBytes * kIterationSteps * kStep / kBlockColumns;
     }
     Floats* target =
         reinterpret_cast<Floats*>(pass.work.totals) + first_row * kPanelVectors + first_vector;
@@ -178,17 +179,17 @@ void multiply_row(Pass& pass) {
   const auto run = [&]<class Dot, int kBits, class ToByte>() {
     multiply_panel<Dot, kStep, 1, kSingleRowVectors, kBits, ToByte>(pass, 0);
   };
-  const int bits = pass.recipe.layout->encoding.bits;
-  if (pass.recipe.has_table) {
+  const int bits = pass.params.layout->encoding.bits;
+  if (pass.params.has_table) {
     return with_constant<kMostTableBits>(bits, [&]<int kBits>() {
-      if (pass.recipe.is_signed) return run.template operator()<SignedDot, kBits, LookUp>();
+      if (pass.params.is_signed) return run.template operator()<SignedDot, kBits, LookUp>();
       return run.template operator()<BiasedDot, kBits, LookUp>();
     });
   }
   with_constant<8>(bits, [&]<int kBits>() {
     // For integers the width settles `is_signed`, so only one of the two is compiled.
     if constexpr (kDotLimits.takes_integers(kBits, kStep)) {
-      run.template operator()<BiasedDot, kBits, Keep>();
+      run.template operator()<BiasedDot, kBits, Identity>();
     } else {
       run.template operator()<SignedDot, kBits, Subtract>();
     }
@@ -198,19 +199,20 @@ void multiply_row(Pass& pass) {
 template <class Dot, int kStep>
 void multiply_tiles(Pass& pass, const RowTiles<kIntegerTile.rows>& tiles) {
   tiles.for_each([&]<int kRows>(int row) {
-    multiply_panel<Dot, kStep, kRows, kIntegerTile.vectors, 8, Keep>(pass, row);
+    multiply_panel<Dot, kStep, kRows, kIntegerTile.vectors, 8, Identity>(pass, row);
   });
 }
 
 template <int kStep>
-void multiply(const Recipe& recipe, const Work& work) {
+void multiply(const DecodeParams& params, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
   const auto make_pass = [&](int runs) {
-    // One turn comes before the header, or the queue of misses would run dry between two calls.
+    // One round of prefetches comes before the header, or the queue of misses would run dry between
+    // two calls.
     Prefetcher prefetcher(work.next_weights, runs * (work.chunk.columns / kBlockColumns) + 1);
     prefetcher.advance();
-    const Offsets offsets = read_integer_terms(recipe, work.chunk, scratch.terms);
-    return Pass{recipe, work, scratch.terms, offsets, work.chunk.codes, prefetcher};
+    const Offsets offsets = read_integer_header(params, work.chunk, scratch.quant);
+    return Pass{params, work, scratch.quant, offsets, work.chunk.codes, prefetcher};
   };
   if (work.rows == 1) {
     Pass pass = make_pass(kPanelVectors / kSingleRowVectors);
@@ -218,21 +220,21 @@ void multiply(const Recipe& recipe, const Work& work) {
   }
   const RowTiles<kIntegerTile.rows> tiles(work.rows);
   Pass pass = make_pass(tiles.count() * (kPanelVectors / kIntegerTile.vectors));
-  pass.codes = unpack(recipe, work.chunk, scratch.unpacked);
-  if (recipe.is_signed) return multiply_tiles<SignedDot, kStep>(pass, tiles);
+  pass.codes = unpack(params, work.chunk, scratch.unpacked);
+  if (params.is_signed) return multiply_tiles<SignedDot, kStep>(pass, tiles);
   multiply_tiles<BiasedDot, kStep>(pass, tiles);
 }
 
 template <int kStep>
 constexpr Routines kRoutines{sizeof(QuantizedRecord<kStep>), quantize<kStep>, multiply<kStep>};
 
-Routines select(const Recipe& recipe) {
-  return recipe.step == kBlockColumns ? kRoutines<kBlockColumns> : kRoutines<kSmallestGroup>;
+Routines select(const DecodeParams& params) {
+  return params.step == kBlockColumns ? kRoutines<kBlockColumns> : kRoutines<kSmallestGroup>;
 }
 
 std::int64_t spin(int rounds) {
   const auto add = [](Words sums, Words bytes, Words x) { return BiasedDot::add(sums, bytes, x); };
-  return spin_on<Words, kIntegerTile>(rounds, add) * kLanes * kQuadColumns;
+  return spin_on<Words, kIntegerTile>(rounds, add) * kLanes * kVec4Columns;
 }
 
 }  // namespace
@@ -243,8 +245,8 @@ extern constinit const Kernel kIntegerKernel{
     .costs = {.most_rows = 256, .decoding = 3, .fetching = 0.1F},
     .limits = kDotLimits,
     .select = select,
-    .widen = widen,
-    .narrow = narrow,
+    .to_f32 = to_f32,
+    .from_f32 = from_f32,
     .read = read_memory,
     .spin = spin};
 

@@ -48,35 +48,36 @@ class RowTiles {
   int taller_;
 };
 
-/// The values are those of the compiler's builtin.
+/// The cache level to prefetch into, numbered as `__builtin_prefetch` wants it.
 enum class Cache { kFirst = 3, kSecond = 2 };
 
-/// Takes a number, because it may lie beyond any object.
+/// Takes the address as an integer, because it may lie beyond any object.
 template <Cache kCache>
 SUBTILE_CPU_INLINE void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(kCache));
 }
 
-/// Spreads the prefetches for an `Upcoming` over a call. In one burst they would fill the core's
-/// queue of misses, and memory and arithmetic would take turns.
+/// Spreads the prefetches for a `PrefetchRange` over a call. In one burst they would fill the
+/// core's queue of misses, and memory and arithmetic would no longer overlap.
 class Prefetcher {
  public:
-  /// `advance` will be called `turns` times.
-  SUBTILE_CPU_INLINE Prefetcher(Upcoming upcoming, int turns)
-      : due_(reinterpret_cast<std::uintptr_t>(upcoming.start)),
-        next_((due_ + kLeastWindow - 1) / kLeastWindow * kLeastWindow),
-        turn_bytes_((upcoming.bytes + turns - 1) / turns),
-        window_(upcoming.window) {}
+  /// `advance` will be called `iterations` times.
+  SUBTILE_CPU_INLINE Prefetcher(PrefetchRange range, int iterations)
+      : due_(reinterpret_cast<std::uintptr_t>(range.start)),
+        next_((due_ + kLeastPrefetchSpan - 1) / kLeastPrefetchSpan * kLeastPrefetchSpan),
+        iteration_bytes_((range.bytes + iterations - 1) / iterations),
+        span_bytes_(range.span_bytes) {}
 
   /// A line that stops in the second cache takes a place in the queue twice.
   template <Cache kCache = Cache::kFirst>
   SUBTILE_CPU_INLINE void advance() {
-    due_ += turn_bytes_;
-    for (; next_ < due_; next_ += kLeastWindow) {
-      const std::uintptr_t done = next_ & (window_ - 1);
-      SUBTILE_CPU_UNROLL for (int part = 0; part < kWindowParts; ++part) {
-        prefetch<kCache>(next_ - done + done / kWindowParts + window_ / kWindowParts * part);
+    due_ += iteration_bytes_;
+    for (; next_ < due_; next_ += kLeastPrefetchSpan) {
+      const std::uintptr_t done = next_ & (span_bytes_ - 1);
+      SUBTILE_CPU_UNROLL for (int part = 0; part < kPrefetchStreams; ++part) {
+        prefetch<kCache>(next_ - done + done / kPrefetchStreams +
+                         span_bytes_ / kPrefetchStreams * part);
       }
     }
   }
@@ -84,11 +85,11 @@ class Prefetcher {
  private:
   std::uintptr_t due_;
   std::uintptr_t next_;
-  std::uintptr_t turn_bytes_;
-  std::uintptr_t window_;
+  std::uintptr_t iteration_bytes_;
+  std::uintptr_t span_bytes_;
 };
 
-/// `Kernel::read`.
+/// Reads the memory and does nothing else, to measure its bandwidth.
 inline void read_memory(const std::byte* memory, std::int64_t bytes, ReadPattern pattern) {
   const std::int64_t stream_bytes = bytes / pattern.streams;
   const auto ahead = reinterpret_cast<std::uintptr_t>(memory) + pattern.prefetch_bytes;
@@ -99,7 +100,7 @@ inline void read_memory(const std::byte* memory, std::int64_t bytes, ReadPattern
       seen ^= load<Words>(memory + line);
     }
   }
-  [[maybe_unused]] const volatile Words kept = seen;
+  [[maybe_unused]] const volatile Words sink = seen;
 }
 
 /// Runs `sum = operation(sum, a, b)` on enough sums to hide its latency. Returns how often.

@@ -92,8 +92,8 @@ inline void convert(const void* source, int count, void* target) {
   __builtin_memcpy(to, &tail, count * To::kBytes);
 }
 
-/// `Kernel::widen`.
-inline void widen(Real type, const std::byte* source, int count, float* target) {
+/// Converts an array of `type` to floats.
+inline void to_f32(Real type, const std::byte* source, int count, float* target) {
   switch (type) {
     case Real::kF16: return convert<F16, F32>(source, count, target);
     case Real::kBF16: return convert<BF16, F32>(source, count, target);
@@ -101,8 +101,8 @@ inline void widen(Real type, const std::byte* source, int count, float* target) 
   }
 }
 
-/// `Kernel::narrow`.
-inline void narrow(Real type, const float* source, int count, std::byte* target) {
+/// Rounds floats to an array of `type`.
+inline void from_f32(Real type, const float* source, int count, std::byte* target) {
   switch (type) {
     case Real::kF16: return convert<F32, F16>(source, count, target);
     case Real::kBF16: return convert<F32, BF16>(source, count, target);

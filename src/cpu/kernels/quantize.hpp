@@ -18,7 +18,7 @@ struct QuantizedRecord {
     std::uint32_t start;
   };
 
-  std::uint32_t quads[kChunkColumns / kQuadColumns];
+  std::uint32_t vec4s[kChunkColumns / kVec4Columns];
   Step steps[kChunkColumns / kStep];
 };
 
@@ -53,12 +53,12 @@ SUBTILE_CPU_INLINE Words round_to_integers(Floats values) {
   return as<Words>(values + kShifter) - as<std::uint32_t>(kShifter);
 }
 
-/// `Routines::pack`.
+/// Quantises one chunk of one row of x into a `QuantizedRecord`.
 template <int kStep>
-void quantize(const Recipe& recipe, const float* x, int columns, std::byte* memory) {
+void quantize(const DecodeParams& params, const float* x, int columns, std::byte* memory) {
   constexpr float kLargestCode = 127;
   auto& record = *reinterpret_cast<QuantizedRecord<kStep>*>(memory);
-  auto* codes = reinterpret_cast<std::int8_t*>(record.quads);
+  auto* codes = reinterpret_cast<std::int8_t*>(record.vec4s);
   for (int block = 0; block < columns; block += kBlockColumns) {
     const float largest = largest_magnitude(x + block);
     // A reciprocal would be quicker, but overflows for tiny blocks.
@@ -76,8 +76,8 @@ void quantize(const Recipe& recipe, const float* x, int columns, std::byte* memo
       const FourInts four = fold_to_four(cut, [](FourInts a, FourInts b) { return a + b; });
       const int low = four[0] + four[1];
       const int high = four[2] + four[3];
-      const std::uint32_t start = recipe.is_signed ? SignedDot::start(0, low, high)
-                                                   : BiasedDot::start(recipe.bias, low, high);
+      const std::uint32_t start = params.is_signed ? SignedDot::start(0, low, high)
+                                                   : BiasedDot::start(params.bias, low, high);
       record.steps[(block + step) / kStep] = {
           .scale = largest / kLargestCode, .sum = static_cast<float>(low + high), .start = start};
     }

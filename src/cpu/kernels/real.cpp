@@ -1,6 +1,6 @@
-// The product in f32. Each weight is decoded in full before it meets x, so no sum is larger than
-// the result's own terms. Every tile adds a chunk's products in the order of their columns, so a
-// row's result does not depend on the rows around it.
+// The product in f32. Each weight is decoded in full before it meets x, so no intermediate value is
+// larger than the products that make up the result. Every tile adds a chunk's products in the order
+// of their columns, so a row's result does not depend on the rows around it.
 
 #include "cpu/kernels/decoder.hpp"
 #include "cpu/kernels/gate.hpp"
@@ -17,22 +17,22 @@ struct Record {
   std::byte padding[kCacheLine];
 };
 
-/// As many of a chunk's rows as a tile is wide, decoded.
-using Strip = Floats[kChunkColumns][kVectors];
+/// The decoded weights that one microkernel reads: a chunk's columns by a register tile's width.
+using MicroPanel = Floats[kChunkColumns][kVectors];
 
 struct Scratch {
   DecoderScratch decoder;
-  Strip strip;
+  MicroPanel micro_panel;
 };
 static_assert(sizeof(Scratch) <= kKernelScratchBytes);
 
-void pack(const Recipe& /*recipe*/, const float* x, int columns, std::byte* record) {
+void pack(const DecodeParams& /*params*/, const float* x, int columns, std::byte* record) {
   convert<F32, F32>(x, columns, record);
 }
 
 template <class Source>
-[[gnu::noinline]] void decode_strip(const Decoder<Source>& decoder, int first_vector,
-                                    Floats* weights, int column_stride) {
+[[gnu::noinline]] void decode_micro_panel(const Decoder<Source>& decoder, int first_vector,
+                                          Floats* weights, int column_stride) {
   const auto keep = [&](int column, int vector, Floats even, Floats odd) {
     weights[column * column_stride + vector] = even;
     weights[(column + 1) * column_stride + vector] = odd;
@@ -61,7 +61,7 @@ template <class Source>
 }
 
 template <int kRows>
-[[gnu::noinline]] void multiply_tile(const Strip& strip, const Record* x, int columns,
+[[gnu::noinline]] void multiply_tile(const MicroPanel& micro_panel, const Record* x, int columns,
                                      Floats* totals, Prefetcher& prefetcher) {
   Floats sums[kRows][kVectors] = {};
   for (int block = 0; block < columns; block += kBlockColumns) {
@@ -71,7 +71,8 @@ template <int kRows>
       SUBTILE_CPU_UNROLL for (int row = 0; row < kRows; ++row) {
         const Floats value = broadcast(x[row].values[block + index]);
         SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-          sums[row][vector] = multiply_add(strip[block + index][vector], value, sums[row][vector]);
+          sums[row][vector] =
+              multiply_add(micro_panel[block + index][vector], value, sums[row][vector]);
         }
       }
     }
@@ -83,37 +84,38 @@ template <int kRows>
   }
 }
 
-void multiply_strip(const Strip& strip, const RowTiles<kRealTile.rows>& tiles, const Work& work,
-                    int first_vector, Prefetcher& prefetcher) {
+void multiply_micro_panel(const MicroPanel& micro_panel, const RowTiles<kRealTile.rows>& tiles,
+                          const Work& work, int first_vector, Prefetcher& prefetcher) {
   const auto* x = reinterpret_cast<const Record*>(work.records);
   Floats* totals = reinterpret_cast<Floats*>(work.totals) + first_vector;
   tiles.for_each([&]<int kRows>(int row) {
-    multiply_tile<kRows>(strip, x + row, work.chunk.columns, totals + row * kPanelVectors,
+    multiply_tile<kRows>(micro_panel, x + row, work.chunk.columns, totals + row * kPanelVectors,
                          prefetcher);
   });
 }
 
-void multiply(const Recipe& recipe, const Work& work) {
+void multiply(const DecodeParams& params, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
-  with_decoder<true>(recipe, work.chunk, scratch.decoder, [&](const auto& decoder) {
+  with_decoder<true>(params, work.chunk, scratch.decoder, [&](const auto& decoder) {
     if (work.rows == 1) return multiply_row(decoder, work);
     const RowTiles<kRealTile.rows> tiles(work.rows);
     const int blocks = work.chunk.columns / kBlockColumns;
     Prefetcher prefetcher(work.next_weights, kPanelVectors / kVectors * tiles.count() * blocks);
     for (int first = 0; first < kPanelVectors; first += kVectors) {
-      decode_strip(decoder, first, scratch.strip[0], kVectors);
-      multiply_strip(scratch.strip, tiles, work, first, prefetcher);
+      decode_micro_panel(decoder, first, scratch.micro_panel[0], kVectors);
+      multiply_micro_panel(scratch.micro_panel, tiles, work, first, prefetcher);
     }
   });
 }
 
-Routines select(const Recipe& /*recipe*/) { return {sizeof(Record), pack, multiply}; }
+Routines select(const DecodeParams& /*params*/) { return {sizeof(Record), pack, multiply}; }
 
-void decode(const Recipe& recipe, const Chunk& chunk, std::byte* scratch, float* weights) {
+void decode(const DecodeParams& params, const Chunk& chunk, std::byte* scratch, float* weights) {
   with_decoder<false>(
-      recipe, chunk, *reinterpret_cast<DecoderScratch*>(scratch), [&](const auto& decoder) {
+      params, chunk, *reinterpret_cast<DecoderScratch*>(scratch), [&](const auto& decoder) {
         for (int first = 0; first < kPanelVectors; first += kVectors) {
-          decode_strip(decoder, first, reinterpret_cast<Floats*>(weights) + first, kPanelVectors);
+          decode_micro_panel(decoder, first, reinterpret_cast<Floats*>(weights) + first,
+                             kPanelVectors);
         }
       });
 }
@@ -130,8 +132,8 @@ extern constinit const Kernel kRealKernel{
     .arithmetic = Arithmetic::kF32,
     .costs = {.most_rows = 192, .decoding = 6, .fetching = 0.2F},
     .select = select,
-    .widen = widen,
-    .narrow = narrow,
+    .to_f32 = to_f32,
+    .from_f32 = from_f32,
     .decode = decode,
     .gate = gate,
     .read = read_memory,

@@ -86,22 +86,22 @@ using SignedDot = BiasedDot;
 
 inline constexpr Tile kIntegerTile{.rows = 4, .vectors = 2};
 /// vpmaddubsw saturates above 2 · 128 · 127.
-inline constexpr DotLimits kDotLimits{.largest_byte = 128, .largest_sum = HalfSums::kLargestSum};
+inline constexpr DotLimits kDotLimits{.largest_byte = 128, .largest_sum = Int16Sums::kLargestSum};
 
-SUBTILE_CPU_INLINE Words add_halves(__m256i halves) {
-  return as<Words>(_mm256_madd_epi16(halves, _mm256_set1_epi16(1)));
+SUBTILE_CPU_INLINE Words add_int16_pairs(__m256i pairs) {
+  return as<Words>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
 // Without `opaque` the compiler reorders a chain of additions, and runs out of registers.
 
 /// Two instructions for 32 products.
-struct BiasedDot : HalfSums {
+struct BiasedDot : Int16Sums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     const auto products = as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(bytes), as<__m256i>(x)));
     return opaque(as<Words>(as<Shorts>(sums) + products));
   }
   SUBTILE_CPU_INLINE static Floats finish(Words sums) {
-    return to_floats(add_halves(as<__m256i>(sums)));
+    return to_floats(add_int16_pairs(as<__m256i>(sums)));
   }
 };
 
@@ -110,7 +110,7 @@ struct SignedDot : WholeSums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     const __m256i magnitudes = _mm256_abs_epi8(as<__m256i>(bytes));
     const __m256i signed_x = _mm256_sign_epi8(as<__m256i>(x), as<__m256i>(bytes));
-    return opaque(sums + add_halves(_mm256_maddubs_epi16(magnitudes, signed_x)));
+    return opaque(sums + add_int16_pairs(_mm256_maddubs_epi16(magnitudes, signed_x)));
   }
 };
 

@@ -32,9 +32,9 @@ struct LiftedSums {
   SUBTILE_CPU_INLINE static Floats finish(Words sums) { return as<Floats>(sums); }
 };
 
-/// The start of a dot product that sums each half of a quad in 16 bits. Those sums may wrap on the
+/// The start of a dot product that sums each half of a vec4 in 16 bits. Those sums may wrap on the
 /// way: only the last, with the bias taken off, has to fit.
-struct HalfSums {
+struct Int16Sums {
   static constexpr float kLift = 0;
   /// Half of a step's columns go into each sum.
   static constexpr int kLargestSum = 2 * (32767 / 127);

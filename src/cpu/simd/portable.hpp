@@ -9,41 +9,43 @@ namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 
 inline constexpr Tile kIntegerTile{.rows = 2, .vectors = 2};
 inline constexpr Tile kRealTile{.rows = 4, .vectors = 2};
-inline constexpr DotLimits kDotLimits{.largest_sum = HalfSums::kLargestSum};
+inline constexpr DotLimits kDotLimits{.largest_sum = Int16Sums::kLargestSum};
 
 SUBTILE_CPU_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
-template <class Narrow>
-SUBTILE_CPU_INLINE Words load_narrow(const void* source) {
-  Narrow narrow[kLanes];
-  __builtin_memcpy(narrow, source, sizeof narrow);
-  return as<Words>(Ints{narrow[0], narrow[1], narrow[2], narrow[3]});
+template <class Element>
+SUBTILE_CPU_INLINE Words load_elements(const void* source) {
+  Element elements[kLanes];
+  __builtin_memcpy(elements, source, sizeof elements);
+  return as<Words>(Ints{elements[0], elements[1], elements[2], elements[3]});
 }
 
-template <class Narrow, class Vector>
-SUBTILE_CPU_INLINE void store_narrow(void* target, Vector vector) {
-  Narrow narrow[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) narrow[lane] = static_cast<Narrow>(vector[lane]);
-  __builtin_memcpy(target, narrow, sizeof narrow);
+template <class Element, class Vector>
+SUBTILE_CPU_INLINE void store_elements(void* target, Vector vector) {
+  Element elements[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) elements[lane] = static_cast<Element>(vector[lane]);
+  __builtin_memcpy(target, elements, sizeof elements);
 }
 
-SUBTILE_CPU_INLINE Words load_int8(const void* source) { return load_narrow<std::int8_t>(source); }
+SUBTILE_CPU_INLINE Words load_int8(const void* source) {
+  return load_elements<std::int8_t>(source);
+}
 SUBTILE_CPU_INLINE Words load_uint8(const void* source) {
-  return load_narrow<std::uint8_t>(source);
+  return load_elements<std::uint8_t>(source);
 }
 SUBTILE_CPU_INLINE Words load_uint16(const void* source) {
-  return load_narrow<std::uint16_t>(source);
+  return load_elements<std::uint16_t>(source);
 }
 SUBTILE_CPU_INLINE Floats load_f16(const void* source) { return decode_f16(load_uint16(source)); }
 
 SUBTILE_CPU_INLINE void store_int8(void* target, Words words) {
-  store_narrow<std::uint8_t>(target, words);
+  store_elements<std::uint8_t>(target, words);
 }
 SUBTILE_CPU_INLINE void store_uint16(void* target, Words words) {
-  store_narrow<std::uint16_t>(target, words);
+  store_elements<std::uint16_t>(target, words);
 }
 SUBTILE_CPU_INLINE void store_f16(void* target, Floats values) {
-  store_narrow<half_t>(target, values);
+  store_elements<half_t>(target, values);
 }
 
 SUBTILE_CPU_INLINE Words byte_of(Words words, int index) { return words >> (8 * index) & 0xFF; }
@@ -79,20 +81,20 @@ SUBTILE_CPU_INLINE Shorts multiply_pairs(Words bytes, Words x) {
          odd * as<Shorts>(as<SignedShorts>(x) >> 8);
 }
 
-SUBTILE_CPU_INLINE Words add_halves(Words halves) {
-  return as<Words>((as<Ints>(halves << 16) >> 16) + (as<Ints>(halves) >> 16));
+SUBTILE_CPU_INLINE Words add_int16_pairs(Words pairs) {
+  return as<Words>((as<Ints>(pairs << 16) >> 16) + (as<Ints>(pairs) >> 16));
 }
 
-struct BiasedDot : HalfSums {
+struct BiasedDot : Int16Sums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
     return as<Words>(as<Shorts>(sums) + multiply_pairs<Shorts>(bytes, x));
   }
-  SUBTILE_CPU_INLINE static Floats finish(Words sums) { return to_floats(add_halves(sums)); }
+  SUBTILE_CPU_INLINE static Floats finish(Words sums) { return to_floats(add_int16_pairs(sums)); }
 };
 
 struct SignedDot : WholeSums {
   SUBTILE_CPU_INLINE static Words add(Words sums, Words bytes, Words x) {
-    return sums + add_halves(as<Words>(multiply_pairs<SignedShorts>(bytes, x)));
+    return sums + add_int16_pairs(as<Words>(multiply_pairs<SignedShorts>(bytes, x)));
   }
 };
 

@@ -4,16 +4,16 @@
 //
 //   kIntegerTile, kRealTile      the outputs that a microkernel keeps in registers
 //   multiply_add(a, b, c)        a · b + c
-//   load_int8, load_uint8, load_uint16, load_f16      `kLanes` narrow numbers into whole lanes
+//   load_int8, load_uint8, load_uint16, load_f16      `kLanes` 8- or 16-bit numbers into lanes
 //   store_int8, store_uint16, store_f16               and back; the integers must fit
 //   byte_of(words, index)        one byte of each lane
 //   ByteTable, RealTable         look-ups in 16 entries: by each byte, and by each lane
 //   BiasedDot, SignedDot         add to each lane the dot product of its four bytes with four of x
 //   kDotLimits                   the bytes that `BiasedDot` takes
 //
-// A dot product begins at `start(bias, low, high)`, runs `add` over a step's quads and then
+// A dot product begins at `start(bias, low, high)`, runs `add` over a step's vec4s and then
 // `finish`, which gives the sums plus `kLift` as floats. `low` is the sum of x over the first two
-// columns of each quad, and `high` over the others. x is in -127..127. `SignedDot` takes any signed
+// columns of each vec4, and `high` over the others. x is in -127..127. `SignedDot` takes any signed
 // bytes and no bias. `BiasedDot` takes unsigned bytes that stand for `byte − bias`.
 
 #include "cpu/simd/avx2.hpp"

@@ -8,21 +8,22 @@
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 
 /// A chunk's header as floats. With it no main loop depends on the type of the scales.
-struct Terms {
+struct QuantParams {
   /// `factor · d · s`.
   Floats scales[kMostChunkGroups][kPanelVectors];
   /// `z`, or `−factor · dmin · m`.
   Floats offsets[kMostChunkGroups][kPanelVectors];
 };
 
-/// One term of every group, times a multiplier for each row.
+/// Reads one array of the header, such as the scales, for every group, times a multiplier for each
+/// row.
 template <class Number>
-SUBTILE_CPU_INLINE void read_term(const std::byte* source, int groups, int group_bytes,
-                                  const Floats (&multipliers)[kPanelVectors],
-                                  Floats (*term)[kPanelVectors]) {
+SUBTILE_CPU_INLINE void read_array(const std::byte* source, int groups, int group_bytes,
+                                   const Floats (&multipliers)[kPanelVectors],
+                                   Floats (*values)[kPanelVectors]) {
   for (int group = 0; group < groups; ++group, source += group_bytes) {
     SUBTILE_CPU_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
-      term[group][vector] =
+      values[group][vector] =
           Number::read(source + vector * kLanes * Number::kBytes) * multipliers[vector];
     }
   }
@@ -36,7 +37,7 @@ struct One {
 
 /// `Super` is the type of d and dmin.
 template <class Scale, class Minimum = Scale, class Super = One>
-void read_terms_as(const Layout& layout, const Chunk& chunk, int groups, Terms& terms) {
+void read_header_as(const Layout& layout, const Chunk& chunk, int groups, QuantParams& quant) {
   // The factor goes in here and not onto the finished sum, which could overflow without it.
   Floats multipliers[kPanelVectors];
   const auto set_multipliers = [&](const std::byte* supers, float sign) {
@@ -49,33 +50,35 @@ void read_terms_as(const Layout& layout, const Chunk& chunk, int groups, Terms& 
   };
   const std::byte* scales = chunk.header + layout.super_bytes;
   set_multipliers(chunk.header, 1);
-  read_term<Scale>(scales, groups, layout.group_bytes, multipliers, terms.scales);
+  read_array<Scale>(scales, groups, layout.group_bytes, multipliers, quant.scales);
 
   // Without an array of its own, an offset shares the scale's byte.
   const std::byte* offsets =
       layout.group_bytes > layout.scale_bytes ? scales + layout.scale_bytes : scales;
   if (layout.encoding.offsets == Offsets::kMinimums) {
     set_multipliers(chunk.header + kPanelRows * Super::kBytes, -1);
-    read_term<Minimum>(offsets, groups, layout.group_bytes, multipliers, terms.offsets);
+    read_array<Minimum>(offsets, groups, layout.group_bytes, multipliers, quant.offsets);
   } else if (layout.encoding.offsets == Offsets::kZeroPoints) {
     SUBTILE_CPU_UNROLL for (Floats& multiplier : multipliers) multiplier = broadcast(1.0F);
-    read_term<Field<0, 0xFF>>(offsets, groups, layout.group_bytes, multipliers, terms.offsets);
+    read_array<Field<0, 0xFF>>(offsets, groups, layout.group_bytes, multipliers, quant.offsets);
   }
 }
 
-/// Returns the number of groups.
-inline int read_terms(const Layout& layout, const Chunk& chunk, Terms& terms) {
+/// Converts a chunk's header to floats, and returns the number of its groups.
+inline int read_header(const Layout& layout, const Chunk& chunk, QuantParams& quant) {
   const int groups = ((chunk.columns - 1) >> layout.group_shift) + 1;
   switch (layout.encoding.scales) {
-    case Scales::kNone: read_terms_as<One>(layout, chunk, groups, terms); break;
-    case Scales::kF16: read_terms_as<F16>(layout, chunk, groups, terms); break;
-    case Scales::kBF16: read_terms_as<BF16>(layout, chunk, groups, terms); break;
-    case Scales::kF32: read_terms_as<F32>(layout, chunk, groups, terms); break;
-    case Scales::kE8M0: read_terms_as<E8M0>(layout, chunk, groups, terms); break;
-    case Scales::kE4M3: read_terms_as<E4M3>(layout, chunk, groups, terms); break;
-    case Scales::kInt8UnderF16: read_terms_as<Int8, Int8, F16>(layout, chunk, groups, terms); break;
+    case Scales::kNone: read_header_as<One>(layout, chunk, groups, quant); break;
+    case Scales::kF16: read_header_as<F16>(layout, chunk, groups, quant); break;
+    case Scales::kBF16: read_header_as<BF16>(layout, chunk, groups, quant); break;
+    case Scales::kF32: read_header_as<F32>(layout, chunk, groups, quant); break;
+    case Scales::kE8M0: read_header_as<E8M0>(layout, chunk, groups, quant); break;
+    case Scales::kE4M3: read_header_as<E4M3>(layout, chunk, groups, quant); break;
+    case Scales::kInt8UnderF16:
+      read_header_as<Int8, Int8, F16>(layout, chunk, groups, quant);
+      break;
     case Scales::kUint4UnderF16:
-      read_terms_as<Field<0, 0xF>, Field<4, 0xF>, F16>(layout, chunk, groups, terms);
+      read_header_as<Field<0, 0xF>, Field<4, 0xF>, F16>(layout, chunk, groups, quant);
       break;
   }
   return groups;

@@ -1,4 +1,4 @@
-#include "cpu/recipe.hpp"
+#include "cpu/decode_params.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -11,40 +11,40 @@ std::span<const float> table_of(const Encoding& encoding) {
   return {encoding.table.data(), std::size_t{1} << encoding.bits};
 }
 
-void choose_for_integers(const Kernel& kernel, Recipe& recipe) {
-  const int zero = recipe.layout->encoding.zero;
-  const int middle = 1 << (recipe.layout->encoding.bits - 1);
+void choose_for_integers(const Kernel& kernel, DecodeParams& params) {
+  const int zero = params.layout->encoding.zero;
+  const int middle = 1 << (params.layout->encoding.bits - 1);
   const int largest = 2 * middle - 1;
   // Taking off the encoding's own zero leaves no rest, but taking off the middle keeps sums small.
   if (kernel.arithmetic == Arithmetic::kInt8) {
-    recipe.is_signed = !kernel.limits.takes_integers(recipe.layout->encoding.bits, recipe.step);
-    if (recipe.is_signed) {
-      recipe.subtrahend = zero <= 128 && largest - zero <= 127 ? zero : middle;
+    params.is_signed = !kernel.limits.takes_integers(params.layout->encoding.bits, params.step);
+    if (params.is_signed) {
+      params.subtrahend = zero <= 128 && largest - zero <= 127 ? zero : middle;
     } else {
-      recipe.bias = kernel.limits.takes(largest, zero, recipe.step) ? zero : middle;
+      params.bias = kernel.limits.takes(largest, zero, params.step) ? zero : middle;
     }
   }
-  recipe.rest = zero - recipe.subtrahend - recipe.bias;
+  params.rest = zero - params.subtrahend - params.bias;
 }
 
-void choose_for_table(const Kernel& kernel, Recipe& recipe) {
-  const std::span<const float> table = table_of(recipe.layout->encoding);
+void choose_for_table(const Kernel& kernel, DecodeParams& params) {
+  const std::span<const float> table = table_of(params.layout->encoding);
   const auto [least, most] = std::ranges::minmax(table);
   int lift = std::max(0, -static_cast<int>(least));  // Makes every entry unsigned.
   if (kernel.arithmetic != Arithmetic::kInt8) {
-    recipe.rest = lift;
-  } else if (kernel.limits.takes(static_cast<int>(most) + lift, lift, recipe.step)) {
-    recipe.bias = lift;
+    params.rest = lift;
+  } else if (kernel.limits.takes(static_cast<int>(most) + lift, lift, params.step)) {
+    params.bias = lift;
   } else {
-    recipe.is_signed = true;
+    params.is_signed = true;
     lift = 0;
   }
   for (std::size_t code = 0; code < table.size(); ++code) {
-    recipe.table[code] = static_cast<std::uint8_t>(static_cast<int>(table[code]) + lift);
+    params.table[code] = static_cast<std::uint8_t>(static_cast<int>(table[code]) + lift);
   }
 }
 
-/// It does if `scale · zero` is exact, and no minimum has to be added to it.
+/// Folding is exact if `scale · zero` is, and no minimum has to be added to it.
 bool can_fold_zeros(const Encoding& encoding, int rest) {
   if (encoding.offsets != Offsets::kZeroPoints && rest == 0) return true;
   if (encoding.offsets == Offsets::kMinimums || encoding.has_factors) return false;
@@ -62,21 +62,21 @@ bool has_byte_values(const Encoding& encoding) {
   });
 }
 
-Recipe make_recipe(const Layout& layout, const Kernel& kernel) {
+DecodeParams make_decode_params(const Layout& layout, const Kernel& kernel) {
   const Encoding& encoding = layout.encoding;
-  Recipe recipe{.layout = &layout,
-                .has_bytes = has_byte_values(encoding),
-                .step = std::min(kBlockColumns, 1 << layout.group_shift)};
-  if (!recipe.has_bytes) {
-    std::ranges::copy(encoding.table, recipe.real_table);
+  DecodeParams params{.layout = &layout,
+                      .has_bytes = has_byte_values(encoding),
+                      .step = std::min(kBlockColumns, 1 << layout.group_shift)};
+  if (!params.has_bytes) {
+    std::ranges::copy(encoding.table, params.real_table);
   } else if (encoding.values == Values::kTable) {
-    recipe.has_table = true;
-    choose_for_table(kernel, recipe);
+    params.has_table = true;
+    choose_for_table(kernel, params);
   } else {
-    choose_for_integers(kernel, recipe);
+    choose_for_integers(kernel, params);
   }
-  recipe.can_fold_zeros = can_fold_zeros(encoding, recipe.rest);
-  return recipe;
+  params.can_fold_zeros = can_fold_zeros(encoding, params.rest);
+  return params;
 }
 
 }  // namespace subtile::cpu

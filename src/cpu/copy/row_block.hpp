@@ -1,6 +1,6 @@
 #pragma once
 
-// Transposes a strip of rows into a tile, by shuffles within the first-level cache.
+// Transposes a block of rows into a tile, by shuffles within the first-level cache.
 
 #include <array>
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace subtile::cpu::strips {
+namespace subtile::cpu::row_blocks {
 
 inline constexpr int kLine = 64;
 inline constexpr int kLineBits = 8 * kLine;
@@ -18,16 +18,16 @@ inline constexpr int kLineBits = 8 * kLine;
 inline constexpr int kLane = 16;
 inline constexpr int kTileColumns = 512;
 inline constexpr int kTileRowBytes = 512;
-/// A line more, for the strip that a tile may share with the one above. That makes an odd number,
-/// which spreads a column of the tile over all sets of a cache.
+/// A tile's row has one more line, for the row block that a tile may share with the one above. That
+/// makes an odd number, which spreads a column of the tile over all sets of a cache.
 inline constexpr int kTilePitch = kTileRowBytes + kLine;
-/// A strip gives each row of the tile one line. At 4 bits it has the most rows.
-inline constexpr int kMostStripRows = 2 * kLine;
-inline constexpr int kStripBytes = (kTileColumns + kMostStripRows) * kLine;
+/// A row block gives each row of the tile one line. At 4 bits it has the most rows.
+inline constexpr int kMostBlockRows = 2 * kLine;
+inline constexpr int kBlockBytes = (kTileColumns + kMostBlockRows) * kLine;
 
-/// The source's next strip, which is fetched a little at a time while this one is transposed.
+/// The source's next row block, which is fetched a little at a time while this one is transposed.
 struct Lookahead {
-  std::array<const std::byte*, kMostStripRows> rows;
+  std::array<const std::byte*, kMostBlockRows> rows;
   int count = 0;
   int bytes = 0;
   int row = 0;
@@ -91,17 +91,17 @@ template <class T, int Bytes, int... Index>
   for (int row = 0; row < kSide; ++row) std::memcpy(target + row * target_pitch, &rows[row], Bytes);
 }
 
-/// From the first `bytes` of each of a strip's rows to a line in each of the tile's.
+/// From the first `bytes` of each of a row block's rows to a line in each of the tile's.
 template <class T, int Bytes>
 [[gnu::always_inline]] inline void transpose_elements(std::byte* tile, int tile_pitch,
-                                                      const std::byte* strip, int strip_pitch,
+                                                      const std::byte* block, int block_pitch,
                                                       int bytes, Lookahead& next) {
   constexpr int kSide = kLane / sizeof(T);
   for (int byte = 0; byte < bytes; byte += kLane, tile += kSide * tile_pitch) {
     for (int part = 0; part < kLine; part += Bytes) {
       next.fetch(divide_up(kSide * Bytes, kLine));
       transpose_squares<T, Bytes>(tile + part, tile_pitch,
-                                  strip + part / sizeof(T) * strip_pitch + byte, strip_pitch,
+                                  block + part / sizeof(T) * block_pitch + byte, block_pitch,
                                   std::make_integer_sequence<int, Bytes / sizeof(T)>());
     }
   }
@@ -110,47 +110,47 @@ template <class T, int Bytes>
 /// Transposes each 2 by 2 square of nibbles in place, which leaves two matrices of bytes: the even
 /// rows hold the even columns, and the odd rows the odd ones.
 template <int Bytes>
-[[gnu::always_inline]] inline void pair_nibbles(std::byte* strip, int pitch, int bytes) {
+[[gnu::always_inline]] inline void pair_nibbles(std::byte* block, int pitch, int bytes) {
   typename VectorOf<std::uint16_t, Bytes>::Type even;
   typename VectorOf<std::uint16_t, Bytes>::Type odd;
-  for (int pair = 0; pair < kLine; ++pair, strip += 2 * pitch) {
+  for (int pair = 0; pair < kLine; ++pair, block += 2 * pitch) {
     for (int byte = 0; byte < bytes; byte += Bytes) {
-      std::memcpy(&even, strip + byte, Bytes);
-      std::memcpy(&odd, strip + pitch + byte, Bytes);
+      std::memcpy(&even, block + byte, Bytes);
+      std::memcpy(&odd, block + pitch + byte, Bytes);
       const auto change = (even >> 4 ^ odd) & 0x0F0F;
       even ^= change << 4;
       odd ^= change;
-      std::memcpy(strip + byte, &even, Bytes);
-      std::memcpy(strip + pitch + byte, &odd, Bytes);
+      std::memcpy(block + byte, &even, Bytes);
+      std::memcpy(block + pitch + byte, &odd, Bytes);
     }
   }
 }
 
 template <int Bytes>
-[[gnu::always_inline]] inline void transpose_strip(std::byte* tile, std::byte* strip, int pitch,
+[[gnu::always_inline]] inline void transpose_block(std::byte* tile, std::byte* block, int pitch,
                                                    int bytes, int bits, Lookahead& next) {
   if (bits <= 8) {
     const int matrices = 8 / bits;
-    if (bits == 4) pair_nibbles<Bytes>(strip, pitch, bytes);
+    if (bits == 4) pair_nibbles<Bytes>(block, pitch, bytes);
     for (int i = 0; i < matrices; ++i) {
       transpose_elements<std::uint8_t, Bytes>(tile + i * kTilePitch, matrices * kTilePitch,
-                                              strip + i * pitch, matrices * pitch, bytes, next);
+                                              block + i * pitch, matrices * pitch, bytes, next);
     }
   } else if (bits == 16) {
-    transpose_elements<std::uint16_t, Bytes>(tile, kTilePitch, strip, pitch, bytes, next);
+    transpose_elements<std::uint16_t, Bytes>(tile, kTilePitch, block, pitch, bytes, next);
   } else if (bits == 32) {
-    transpose_elements<std::uint32_t, Bytes>(tile, kTilePitch, strip, pitch, bytes, next);
+    transpose_elements<std::uint32_t, Bytes>(tile, kTilePitch, block, pitch, bytes, next);
   } else {
-    transpose_elements<std::uint64_t, Bytes>(tile, kTilePitch, strip, pitch, bytes, next);
+    transpose_elements<std::uint64_t, Bytes>(tile, kTilePitch, block, pitch, bytes, next);
   }
 }
 
 #ifdef __x86_64__
-[[gnu::target("avx2")]] inline void transpose_strip_avx2(std::byte* tile, std::byte* strip,
+[[gnu::target("avx2")]] inline void transpose_block_avx2(std::byte* tile, std::byte* block,
                                                          int pitch, int bytes, int bits,
                                                          Lookahead& next) {
-  transpose_strip<2 * kLane>(tile, strip, pitch, bytes, bits, next);
+  transpose_block<2 * kLane>(tile, block, pitch, bytes, bits, next);
 }
 #endif
 
-}  // namespace subtile::cpu::strips
+}  // namespace subtile::cpu::row_blocks

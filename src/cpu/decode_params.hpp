@@ -7,7 +7,7 @@ namespace subtile::cpu {
 /// Whether every `T[code]` is a whole number that fits a byte, as integer dot products need.
 bool has_byte_values(const Encoding& encoding);
 
-/// The recipe refers to `layout`.
-Recipe make_recipe(const Layout& layout, const Kernel& kernel);
+/// How the kernel should decode that layout. The result points to `layout`.
+DecodeParams make_decode_params(const Layout& layout, const Kernel& kernel);
 
 }  // namespace subtile::cpu
