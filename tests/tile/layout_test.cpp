@@ -64,6 +64,34 @@ TEST(Fragment, ElementsFillRegistersFromTheLowBits) {
   EXPECT_TRUE(fragment.elements() == values);
 }
 
+TEST(Fragment, SumsBecomeAFragmentInPlace) {
+  for (int thread = 0; thread < 128; ++thread) {
+    Accumulator<float, 32> sum;
+    for (int e = 0; e < 16; ++e) {
+      const auto [row, column] = sum.position(thread, e);
+      sum[e] = row * 32 + column;
+    }
+    const auto elements = to_fragment<half_t>(sum, 1).elements();
+    for (int e = 0; e < 8; ++e) {
+      const auto [row, k] = place<FragmentA<half_t>>(thread, e);
+      EXPECT_EQ(elements[e], row * 32 + 16 + k);
+    }
+  }
+}
+
+TEST(TileSwizzle, LongRowsContinueInPanels) {
+  constexpr uint32_t kRows = 24;
+  for (const TileSwizzle swizzle : {TileSwizzle::k32, TileSwizzle::k64, TileSwizzle::k128}) {
+    const auto width = static_cast<uint32_t>(swizzle);
+    for (uint32_t row = 0; row < kRows; ++row) {
+      for (uint32_t byte = 0; byte < 3 * width; byte += 2) {
+        ASSERT_EQ(panel_offset(swizzle, kRows, row, byte),
+                  swizzled_offset(swizzle, (byte / width * kRows + row) * width + byte % width));
+      }
+    }
+  }
+}
+
 TEST(RingCursor, AgreesWithDivision) {
   for (uint32_t stages = 1; stages <= 7; ++stages) {
     RingCursor cursor;

@@ -248,5 +248,95 @@ TEST_F(Hopper, WgmmaReadsTheNarrowSwizzles) {
   expect_warpgroup_product<half_t, half_t, 32, TileSwizzle::k64>();
 }
 
+constexpr int kChainSize = 128;
+
+// With wgmma, (A B^T) B for a square B, whose tile is read both ways. With mma, only A B^T.
+template <typename T, bool UsesWgmma>
+__global__ void chained_product(const T* a, const T* b, float* d) {
+  constexpr int kSteps = kChainSize / 16;
+  extern __shared__ char unaligned[];
+  char* const b_tile = unaligned + -ptx::shared_address(unaligned) % 1024;
+  char* const a_tile = b_tile + kChainSize * kChainSize * sizeof(T);
+  const auto at = [](char* tile, int rows, int row, int column) -> T& {
+    return *reinterpret_cast<T*>(tile + panel_offset(TileSwizzle::k128, rows, row, 2 * column));
+  };
+  const int thread = threadIdx.x;
+  for (int row = 0; row < kChainSize; ++row) {
+    at(b_tile, kChainSize, row, thread) = b[row * kChainSize + thread];
+    if (row < 64) at(a_tile, 64, row, thread) = a[row * kChainSize + thread];
+  }
+  ptx::fence_proxy_async_shared();
+  __syncthreads();
+
+  Accumulator<float, kChainSize> first{}, second{};
+  if constexpr (!UsesWgmma) {
+    for (int step = 0; step < kSteps; ++step) {
+      const auto a_part = gather<FragmentA<T>>(
+          thread, [&](int row, int k) { return at(a_tile, 64, row, 16 * step + k); });
+#pragma unroll
+      for (int group = 0; group < kChainSize / 8; ++group) {
+        mma(first, group, a_part, gather<FragmentB<T>>(thread % 32, [&](int k, int column) {
+              return at(b_tile, kChainSize, 8 * group + column, 16 * step + k);
+            }));
+      }
+    }
+    scatter(first, thread, d);
+  } else if constexpr (ptx::kHasSm90a) {
+    pin_registers(first);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      wgmma(first, TileDescriptor<T, 64>(a_tile).step(step),
+            TileDescriptor<T, kChainSize>(b_tile).step(step));
+    }
+    ptx::wgmma_commit_group();
+    ptx::wgmma_wait_group<0>();
+    pin_registers(first);
+
+    FragmentA<T> parts[kSteps];
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) parts[step] = to_fragment<T>(first, step);
+    pin_registers(parts);
+    pin_registers(second);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      wgmma(second, parts[step], TransposedTileDescriptor<T, kChainSize>(b_tile).step(step));
+    }
+    ptx::wgmma_commit_group();
+    ptx::wgmma_wait_group<0>();
+    pin_registers(second);
+    scatter(second, thread, d);
+  }
+}
+
+template <typename T, bool UsesWgmma>
+void expect_chained_product() {
+  constexpr int kSharedBytes = (64 + kChainSize) * kChainSize * sizeof(T) + 1024;
+  Product<T, T> product(64, kChainSize, kChainSize);
+  std::vector<float> expected = product.expected;
+  if (UsesWgmma) {
+    const std::vector<T> b = product.b.read();
+    for (int i = 0; i < 64 * kChainSize; ++i) {
+      expected[i] = 0;
+      for (int k = 0; k < kChainSize; ++k) {
+        expected[i] +=
+            T(product.expected[i - i % kChainSize + k]) * b[k * kChainSize + i % kChainSize];
+      }
+    }
+  }
+  const auto kernel = chained_product<T, UsesWgmma>;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
+  kernel<<<1, 128, kSharedBytes>>>(product.a.data(), product.b.data(), product.d.data());
+  EXPECT_EQ(product.d.read(), expected);
+}
+
+TEST_F(Gpu, MmaFillsAWideAccumulator) { expect_chained_product<half_t, false>(); }
+
+TEST_F(Hopper, WgmmaReadsAFromSharedMemoryAndBTransposed) {
+  expect_chained_product<half_t, true>();
+  expect_chained_product<bfloat16_t, true>();
+}
+
 }  // namespace
 }  // namespace subtile::testing

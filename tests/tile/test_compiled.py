@@ -117,6 +117,12 @@ MISUSES = {
     "the accumulator has more columns than the tile has rows": WGMMA.format(32, "half_t", 16),
     "a TileDescriptor names a swizzled tile": "TileDescriptor<half_t, 8, TileSwizzle::kNone> b(to)",
     "a TileDescriptor has a multiple of 8 rows": "TileDescriptor<half_t, 12> b(to)",
+    "a TransposedTileDescriptor has a multiple of 16 rows": (
+        "TransposedTileDescriptor<half_t, 24> b(to)"
+    ),
+    "A of wgmma has 64 rows": (
+        "TileDescriptor<half_t, 32> t(to); wgmma(Accumulator<float>() = {}, t, t)"
+    ),
     "ldmatrix loads 2 or 4 matrices": "ptx::ldmatrix<3>(to)",
     "setmaxnreg takes a multiple of 8 from 24 to 256": "ptx::setmaxnreg_inc<100>()",
 }

@@ -55,58 +55,107 @@ __device__ __forceinline__ void wgmma_wait_group() {
 #define SUBTILE_FLOAT(i) , "+f"(d[i])
 #define SUBTILE_INT(i) , "+r"(d[i])
 
-// The inputs are numbered after the accumulators, so each width passes their names.
-#define SUBTILE_WIDTH(n, count, ab, flag, form, tail, constraint, OPERAND)                  \
+// The inputs are numbered after the accumulators, so each width passes their numbers: four for A,
+// of which the first is also the count of accumulators, then B, `accumulate` and `TransposedB`.
+#define SUBTILE_WIDTH(n, a0, a1, a2, a3, b_at, flag, flip, form, TAIL, constraint, OPERAND) \
   if constexpr (N == n) {                                                                   \
-    asm volatile("{ .reg .pred add; setp.ne.u32 add, " flag ", 0; "                         \
+    asm volatile("{ .reg .pred add; setp.ne.u32 add, %" #flag ", 0; "                       \
                  "wgmma.mma_async.sync.aligned.m64n" #n form                                \
-                 " {%0" SUBTILE_UP_TO_##count(SUBTILE_NAME) "}, " ab ", add" tail "; }"     \
-                 : constraint(d[0]) SUBTILE_UP_TO_##count(OPERAND)                          \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(flag_value));    \
+                 " {%0" SUBTILE_UP_TO_##a0(SUBTILE_NAME) "}, "                              \
+                 SUBTILE_A_TEXT(a0, a1, a2, a3) ", %" #b_at ", add" TAIL(flip) "; }"        \
+                 : constraint(d[0]) SUBTILE_UP_TO_##a0(OPERAND)                             \
+                 : SUBTILE_A_INPUTS, "l"(b), "r"(flag_value), "n"(int{TransposedB}));       \
   }
 
 #define SUBTILE_WGMMA(TypeA, TypeB, TypeSum, ...)                                           \
   if constexpr (std::is_same_v<A, TypeA> && std::is_same_v<B, TypeB> &&                     \
                 std::is_same_v<Sum, TypeSum>) {                                             \
-    SUBTILE_WIDTH(8, 4, "{%4,%5,%6,%7}, %8", "%9", __VA_ARGS__)                             \
-    SUBTILE_WIDTH(16, 8, "{%8,%9,%10,%11}, %12", "%13", __VA_ARGS__)                        \
-    SUBTILE_WIDTH(32, 16, "{%16,%17,%18,%19}, %20", "%21", __VA_ARGS__)                     \
-    SUBTILE_WIDTH(48, 24, "{%24,%25,%26,%27}, %28", "%29", __VA_ARGS__)                     \
-    SUBTILE_WIDTH(64, 32, "{%32,%33,%34,%35}, %36", "%37", __VA_ARGS__)                     \
-    SUBTILE_WIDTH(80, 40, "{%40,%41,%42,%43}, %44", "%45", __VA_ARGS__)                     \
-    SUBTILE_WIDTH(96, 48, "{%48,%49,%50,%51}, %52", "%53", __VA_ARGS__)                     \
-    SUBTILE_WIDTH(128, 64, "{%64,%65,%66,%67}, %68", "%69", __VA_ARGS__)                    \
-    SUBTILE_WIDTH(152, 76, "{%76,%77,%78,%79}, %80", "%81", __VA_ARGS__)                    \
-    SUBTILE_WIDTH(176, 88, "{%88,%89,%90,%91}, %92", "%93", __VA_ARGS__)                    \
-    SUBTILE_WIDTH(192, 96, "{%96,%97,%98,%99}, %100", "%101", __VA_ARGS__)                  \
-    SUBTILE_WIDTH(208, 104, "{%104,%105,%106,%107}, %108", "%109", __VA_ARGS__)             \
-    SUBTILE_WIDTH(256, 128, "{%128,%129,%130,%131}, %132", "%133", __VA_ARGS__)             \
+    SUBTILE_WIDTH(8, 4, 5, 6, 7, 8, 9, 10, __VA_ARGS__)                                     \
+    SUBTILE_WIDTH(16, 8, 9, 10, 11, 12, 13, 14, __VA_ARGS__)                                \
+    SUBTILE_WIDTH(32, 16, 17, 18, 19, 20, 21, 22, __VA_ARGS__)                              \
+    SUBTILE_WIDTH(48, 24, 25, 26, 27, 28, 29, 30, __VA_ARGS__)                              \
+    SUBTILE_WIDTH(64, 32, 33, 34, 35, 36, 37, 38, __VA_ARGS__)                              \
+    SUBTILE_WIDTH(80, 40, 41, 42, 43, 44, 45, 46, __VA_ARGS__)                              \
+    SUBTILE_WIDTH(96, 48, 49, 50, 51, 52, 53, 54, __VA_ARGS__)                              \
+    SUBTILE_WIDTH(128, 64, 65, 66, 67, 68, 69, 70, __VA_ARGS__)                             \
+    SUBTILE_WIDTH(152, 76, 77, 78, 79, 80, 81, 82, __VA_ARGS__)                             \
+    SUBTILE_WIDTH(176, 88, 89, 90, 91, 92, 93, 94, __VA_ARGS__)                             \
+    SUBTILE_WIDTH(192, 96, 97, 98, 99, 100, 101, 102, __VA_ARGS__)                          \
+    SUBTILE_WIDTH(208, 104, 105, 106, 107, 108, 109, 110, __VA_ARGS__)                      \
+    SUBTILE_WIDTH(256, 128, 129, 130, 131, 132, 133, 134, __VA_ARGS__)                      \
   } else
 
-/// Starts d = a * b, plus the old d if `accumulate`, on raw registers and a raw descriptor:
-/// m64nNk16 for 16-bit `A` and `B`, m64nNk32 for 8-bit ones. `subtile::wgmma` is the typed form.
-template <typename A, typename B, int N, typename Sum>
-__device__ __forceinline__ void wgmma(Array<Sum, N / 2>& d, const Array<uint32_t, 4>& a, uint64_t b,
-                                      bool accumulate) {
+// The tails say: negate neither operand, do not transpose an A in shared memory, and whether to
+// transpose B. Each form has only some of these choices.
+#define SUBTILE_INTEGER_TAIL(flip) ""
+#define SUBTILE_FLOAT8_TAIL(flip) ", 1, 1"
+#define SUBTILE_REGISTER_TAIL(flip) ", 1, 1, %" #flip
+#define SUBTILE_SHARED_TAIL(flip) ", 1, 1, 0, %" #flip
+
+namespace detail {
+
+template <int N>
+struct WgmmaWidth {
   static_assert(N == 8 || N == 16 || N == 32 || N == 48 || N == 64 || N == 80 || N == 96 ||
                 N == 128 || N == 152 || N == 176 || N == 192 || N == 208 || N == 256,
                 "wgmma has 8, 16, 32, 48, 64, 80, 96, 128, 152, 176, 192, 208 or 256 columns");
-  static_assert(N != 152 || !std::is_integral_v<Sum>, "an integer wgmma cannot have 152 columns");
+  static constexpr int kValue = N;
+};
+
+}  // namespace detail
+
+#define SUBTILE_A_TEXT(a0, a1, a2, a3) "{%" #a0 ",%" #a1 ",%" #a2 ",%" #a3 "}"
+#define SUBTILE_A_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
+
+/// Starts d = a * b, plus the old d if `accumulate`, on raw registers and a raw descriptor:
+/// m64nNk16 for 16-bit `A` and `B`, m64nNk32 for 8-bit ones. B's tile has k contiguous or, if
+/// `TransposedB`, its columns. `subtile::wgmma` is the typed form.
+template <typename A, typename B, int N, typename Sum, bool TransposedB = false>
+__device__ __forceinline__ void wgmma(Array<Sum, N / 2>& d, const Array<uint32_t, 4>& a, uint64_t b,
+                                      bool accumulate) {
+  static_assert(detail::WgmmaWidth<N>::kValue != 152 || !std::is_integral_v<Sum>,
+                "an integer wgmma cannot have 152 columns");
+  static_assert(!TransposedB || sizeof(B) == 2, "wgmma transposes only 16-bit elements");
   const uint32_t flag_value = accumulate;
-  // The tails say: negate neither operand and, where that is a choice, do not transpose B.
-  SUBTILE_WGMMA(half_t, half_t, float, "k16.f32.f16.f16", ", 1, 1, 0", "+f", SUBTILE_FLOAT)
-  SUBTILE_WGMMA(bfloat16_t, bfloat16_t, float, "k16.f32.bf16.bf16", ", 1, 1, 0", "+f",
+  SUBTILE_WGMMA(half_t, half_t, float, "k16.f32.f16.f16", SUBTILE_REGISTER_TAIL, "+f",
                 SUBTILE_FLOAT)
-  SUBTILE_WGMMA(float_e4m3_t, float_e4m3_t, float, "k32.f32.e4m3.e4m3", ", 1, 1", "+f",
+  SUBTILE_WGMMA(bfloat16_t, bfloat16_t, float, "k16.f32.bf16.bf16", SUBTILE_REGISTER_TAIL, "+f",
                 SUBTILE_FLOAT)
-  SUBTILE_WGMMA(int8_t, int8_t, int32_t, "k32.s32.s8.s8", "", "+r", SUBTILE_INT)
-  SUBTILE_WGMMA(uint8_t, int8_t, int32_t, "k32.s32.u8.s8", "", "+r", SUBTILE_INT)
+  SUBTILE_WGMMA(float_e4m3_t, float_e4m3_t, float, "k32.f32.e4m3.e4m3", SUBTILE_FLOAT8_TAIL, "+f",
+                SUBTILE_FLOAT)
+  SUBTILE_WGMMA(int8_t, int8_t, int32_t, "k32.s32.s8.s8", SUBTILE_INTEGER_TAIL, "+r", SUBTILE_INT)
+  SUBTILE_WGMMA(uint8_t, int8_t, int32_t, "k32.s32.u8.s8", SUBTILE_INTEGER_TAIL, "+r", SUBTILE_INT)
   static_assert(sizeof(A) == 0,
                 "wgmma multiplies half_t, bfloat16_t or float_e4m3_t by the same type into float, "
                 "and int8_t or uint8_t by int8_t into int32_t");
 }
+
+#undef SUBTILE_A_INPUTS
+#undef SUBTILE_A_TEXT
+// The three constants keep the later inputs' numbers; the instruction does not name them.
+#define SUBTILE_A_TEXT(a0, a1, a2, a3) "%" #a0
+#define SUBTILE_A_INPUTS "l"(a), "n"(0), "n"(0), "n"(0)
+
+/// The same with a descriptor for A too, whose tile has 64 rows with k contiguous.
+template <typename A, typename B, int N, typename Sum, bool TransposedB = false>
+__device__ __forceinline__ void wgmma(Array<Sum, N / 2>& d, uint64_t a, uint64_t b,
+                                      bool accumulate) {
+  static_assert(detail::WgmmaWidth<N>::kValue == N);
+  const uint32_t flag_value = accumulate;
+  SUBTILE_WGMMA(half_t, half_t, float, "k16.f32.f16.f16", SUBTILE_SHARED_TAIL, "+f", SUBTILE_FLOAT)
+  SUBTILE_WGMMA(bfloat16_t, bfloat16_t, float, "k16.f32.bf16.bf16", SUBTILE_SHARED_TAIL, "+f",
+                SUBTILE_FLOAT)
+  static_assert(sizeof(A) == 0,
+                "with A in shared memory, wgmma multiplies half_t or bfloat16_t by the same type");
+}
 // clang-format on
 
+#undef SUBTILE_A_INPUTS
+#undef SUBTILE_A_TEXT
+#undef SUBTILE_SHARED_TAIL
+#undef SUBTILE_REGISTER_TAIL
+#undef SUBTILE_FLOAT8_TAIL
+#undef SUBTILE_INTEGER_TAIL
 #undef SUBTILE_WGMMA
 #undef SUBTILE_WIDTH
 #undef SUBTILE_INT

@@ -9,6 +9,7 @@
 #include "subtile/core/array.hpp"
 #include "subtile/core/bit_cast.hpp"
 #include "subtile/core/host_device.hpp"
+#include "subtile/numeric/pair.hpp"
 
 namespace subtile {
 
@@ -113,5 +114,17 @@ struct Accumulator : Array<Sum, Columns / 2> {
             element / 4 * 8 + thread % 4 * 2 + element % 2};
   }
 };
+
+/// Columns `16 * step` to `16 * step + 15` of `sum`, rounded to `half_t` or `bfloat16_t`, as A of a
+/// second product. The two layouts agree, so nothing moves between threads.
+template <typename T, int Columns>
+SUBTILE_HOST_DEVICE FragmentA<T> to_fragment(const Accumulator<float, Columns>& sum, int step) {
+  FragmentA<T> a;
+  SUBTILE_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    a.registers[i] = pair_bits(pack_pair<T>(sum[8 * step + 2 * i], sum[8 * step + 2 * i + 1]));
+  }
+  return a;
+}
 
 }  // namespace subtile

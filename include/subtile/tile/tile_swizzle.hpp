@@ -28,4 +28,14 @@ SUBTILE_HOST_DEVICE constexpr uint32_t swizzled_offset(TileSwizzle swizzle, uint
   }
 }
 
+/// Where byte `byte` of row `row` lies in a tile whose `rows` rows (a multiple of 8) are longer
+/// than the swizzle, and so continue in further panels, as a `TileDescriptor` reads them.
+SUBTILE_HOST_DEVICE constexpr uint32_t panel_offset(TileSwizzle swizzle, uint32_t rows,
+                                                    uint32_t row, uint32_t byte) {
+  const auto width = static_cast<uint32_t>(swizzle);
+  // Whole groups of eight rows stay outside the XOR, so that constant ones fold into an address.
+  return (byte / width * rows + row / 8 * 8) * width +
+         swizzled_offset(swizzle, row % 8 * width + byte % width);
+}
+
 }  // namespace subtile

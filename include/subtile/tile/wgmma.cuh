@@ -18,9 +18,9 @@
 
 namespace subtile {
 
-/// B of `wgmma`: names a tile in shared memory with k contiguous, so that each of its `Rows` rows
-/// is a column of B. A longer k continues in further panels of `Rows` swizzled rows, back to back,
-/// each being what one `load_tile` writes.
+/// An operand of `wgmma`: names a tile in shared memory with k contiguous, so that each of its
+/// `Rows` rows is a column of B or a row of A. A longer k continues in further panels of `Rows`
+/// swizzled rows, back to back, each being what one `load_tile` writes.
 template <typename T, int Rows, TileSwizzle Layout = TileSwizzle::k128>
 class TileDescriptor {
   static_assert(Layout != TileSwizzle::kNone, "a TileDescriptor names a swizzled tile");
@@ -69,6 +69,34 @@ class TileDescriptor {
   uint64_t bits_;  // Whole, because Hopper advances it with one 64-bit uniform addition.
 };
 
+/// B of `wgmma` in the same panels, read the other way: the tile's `Rows` rows are k, and B's
+/// columns run along them from panel to panel. V in attention is such a tile. 16-bit elements only.
+template <typename T, int Rows, TileSwizzle Layout = TileSwizzle::k128>
+class TransposedTileDescriptor {
+  static_assert(Rows % 16 == 0, "a TransposedTileDescriptor has a multiple of 16 rows");
+  using Panels = TileDescriptor<T, Rows, Layout>;
+
+ public:
+  /// Names the first 16 rows of `tile`, which is aligned to `tile_alignment(Layout)`.
+  __device__ __forceinline__ explicit TransposedTileDescriptor(const void* tile) : start_(tile) {}
+
+  /// Step `index` along k, which is 16 rows.
+  __device__ __forceinline__ TransposedTileDescriptor step(uint32_t index) const {
+    TransposedTileDescriptor moved = *this;
+    moved.start_ = start_.advanced(index * 16 * Panels::kRowBytes);
+    return moved;
+  }
+
+  /// The operand for `ptx::wgmma`. The leading offset in bits 16-29, which a `TileDescriptor`
+  /// leaves at 1, is here the distance between panels in units of 16 bytes.
+  __device__ __forceinline__ uint64_t bits() const {
+    return start_.bits() + (uint64_t{Panels::kPanelBytes / 16 - 1} << 16);
+  }
+
+ private:
+  Panels start_;
+};
+
 /// Starts sum = a * b, plus the old sum if `accumulate`, on the first `Columns` rows of b's tile.
 /// `sum`, `a` and the tile belong to the tensor cores until a wait covers this product. It takes
 /// the types of `mma`, and `float_e4m3_t` into `float`. sm_90a.
@@ -77,6 +105,24 @@ __device__ __forceinline__ void wgmma(Accumulator<Sum, Columns>& sum, const Frag
                                       TileDescriptor<B, Rows, Layout> b, bool accumulate = true) {
   static_assert(Columns <= Rows, "the accumulator has more columns than the tile has rows");
   ptx::wgmma<A, B, Columns, Sum>(sum, a.registers, b.bits(), accumulate);
+}
+
+/// The same with a transposed tile, which has as many panels as `Columns` take.
+template <int Columns, typename T, int Rows, TileSwizzle Layout>
+__device__ __forceinline__ void wgmma(Accumulator<float, Columns>& sum, const FragmentA<T>& a,
+                                      TransposedTileDescriptor<T, Rows, Layout> b,
+                                      bool accumulate = true) {
+  ptx::wgmma<T, T, Columns, float, true>(sum, a.registers, b.bits(), accumulate);
+}
+
+/// The same with A in shared memory too: the first 64 rows of its tile. 16-bit elements only.
+template <int Columns, typename T, int RowsOfA, int Rows, TileSwizzle Layout>
+__device__ __forceinline__ void wgmma(Accumulator<float, Columns>& sum,
+                                      TileDescriptor<T, RowsOfA, Layout> a,
+                                      TileDescriptor<T, Rows, Layout> b, bool accumulate = true) {
+  static_assert(RowsOfA >= 64, "A of wgmma has 64 rows");
+  static_assert(Columns <= Rows, "the accumulator has more columns than the tile has rows");
+  ptx::wgmma<T, T, Columns, float>(sum, a.bits(), b.bits(), accumulate);
 }
 
 /// Stops the compiler from moving arithmetic on these registers across this point, and so across
