@@ -1,0 +1,130 @@
+#pragma once
+
+// Merges the results of warps and blocks that shared a query's cells, always in the same order,
+// and writes the output. `partial_vectors` describes such a partial result.
+
+#include <cstdint>
+
+#include "block.cuh"
+#include "softmax.cuh"
+
+namespace subtile::attention {
+
+using Vec4 = Array<float, 4>;
+
+/// Four columns of a partial result.
+struct Partial {
+  float max = kNoScore;
+  float sum = 0;
+  Vec4 values{};
+
+  __device__ Vec4 header() const { return {max, sum, 0, 0}; }
+};
+
+/// Merges vector `vector` of the values of `count` partial results, which lie `stride` vectors
+/// apart. `Batch` of them are loaded at a time.
+template <int Batch>
+__device__ Partial merge(const Vec4* rows, int stride, int count, int vector) {
+  Partial total;
+#pragma unroll 1
+  for (int first = 0; first < count; first += Batch) {
+    Partial parts[Batch + 1];
+    parts[Batch] = total;
+#pragma unroll
+    for (int i = 0; i < Batch; ++i) {
+      const Vec4* const row = rows + (first + i) * stride;
+      if (first + i < count) parts[i] = {row[0][0], row[0][1], row[1 + vector]};
+    }
+    total = {};
+#pragma unroll
+    for (const Partial& part : parts) total.max = fmaxf(total.max, part.max);
+#pragma unroll
+    for (const Partial& part : parts) {
+      const float weight = ptx::ex2_approx(part.max - total.max);
+      total.sum += weight * part.sum;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) total.values[i] += weight * part.values[i];
+    }
+  }
+  return total;
+}
+
+/// What turns a query's whole sums into its output. A sink is a score whose value is zero.
+__device__ inline float normalizer(const Problem& problem, int head, float max, float sum) {
+  if (sum == 0) return 0;
+  if (problem.sinks != nullptr) sum += ptx::ex2_approx(problem.sinks[head] * kLog2E - max);
+  return __fdividef(1, sum);
+}
+
+/// Stores `N` elements of the output from element `at` on, a multiple of `N`.
+template <int N>
+__device__ void store_output(const Problem& problem, std::int64_t at, Array<float, N> values,
+                             float factor) {
+#pragma unroll
+  for (float& value : values) value *= factor;
+  if (problem.out_type == Type::kF32) {
+    *reinterpret_cast<Array<float, N>*>(static_cast<float*>(problem.out) + at) = values;
+  } else {
+    using Bits = Array<std::uint32_t, N / 2>;
+    *reinterpret_cast<Bits*>(static_cast<std::uint16_t*>(problem.out) + at) =
+        problem.out_type == Type::kF16 ? bit_cast<Bits>(convert<half_t>(values))
+                                       : bit_cast<Bits>(convert<bfloat16_t>(values));
+  }
+}
+
+/// Stores vector `vector` of a row of the output, from the result over all the cells.
+__device__ inline void store_total(const Problem& problem, std::int64_t row, int head, int vector,
+                                   const Partial& total) {
+  if (4 * vector >= problem.value_size) return;
+  store_output(problem, row * problem.value_size + 4 * vector, total.values,
+               normalizer(problem, head, total.max, total.sum));
+}
+
+/// The workspace holds partial results as [row of the output][split].
+__device__ inline Vec4* workspace_row(const Arguments& arguments, std::int64_t row, int split) {
+  return static_cast<Vec4*>(arguments.workspace) +
+         (row * arguments.plan.splits + split) * partial_vectors(arguments.padded_head_size);
+}
+
+/// Stores a thread's share of one of its two rows as a partial result.
+template <int HeadSize>
+__device__ void store_partial(Vec4* row, const Accumulator<float, HeadSize>& sums, int half,
+                              float max, float sum) {
+  const int lane_in_row = ptx::lane_id() % 4;
+  if (lane_in_row == 0) row[0] = Partial{max, sum}.header();
+  auto* const pairs = reinterpret_cast<Array<float, 2>*>(row + 1) + lane_in_row;
+#pragma unroll
+  for (int group = 0; group < HeadSize / 8; ++group) {
+    pairs[4 * group] = {sums[4 * group + 2 * half], sums[4 * group + 2 * half + 1]};
+  }
+}
+
+/// The end of a prompt's warp, which has all that its block knows of its queries.
+template <int HeadSize>
+__device__ void finish_warp(const QueryTile& queries, const Softmax& softmax,
+                            const Accumulator<float, HeadSize>& sums) {
+  const Arguments& arguments = queries.arguments;
+  const Problem& problem = arguments.problem;
+  const RowPair totals{softmax.sum(0), softmax.sum(1)};
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (softmax.row(half) >= queries.count()) return;
+    const Query query = queries.query(softmax.row(half));
+    const std::int64_t row = queries.output_row(query);
+    if (arguments.plan.splits > 1) {
+      store_partial(workspace_row(arguments, row, blockIdx.x), sums, half, softmax.max(half),
+                    totals[half]);
+      continue;
+    }
+    const float factor = normalizer(problem, query.head, softmax.max(half), totals[half]);
+    const std::int64_t first = row * problem.value_size + ptx::lane_id() % 4 * 2;
+#pragma unroll
+    for (int group = 0; group < HeadSize / 8; ++group) {
+      if (8 * group >= problem.value_size) break;
+      const Array<float, 2> pair{sums[4 * group + 2 * half], sums[4 * group + 2 * half + 1]};
+      store_output(problem, first + 8 * group, pair, factor);
+    }
+  }
+}
+
+}  // namespace subtile::attention

@@ -1,0 +1,79 @@
+// Attention for prompts on any card. Eight warps have 16 queries each, and load the cache together.
+// There is one buffer for keys and one for values: each fills while the other is multiplied.
+
+#include "block.cuh"
+#include "cache_loader.cuh"
+#include "cell_tiles.cuh"
+#include "epilogue.cuh"
+#include "query_loader.cuh"
+#include "softmax.cuh"
+#include "warp_products.cuh"
+
+namespace subtile::attention {
+namespace {
+
+constexpr int kThreads = kPromptQueries / kWarpQueries * kWarpSize;
+
+template <int HeadSize>
+struct MmaStorage {
+  static constexpr int kCells = tile_cells(Mainloop::kMma, HeadSize);
+
+  SharedTile<kCells, HeadSize> keys;
+  SharedTile<kCells, HeadSize> values;
+  SharedQueries<kPromptQueries, HeadSize> queries;
+};
+
+template <typename T, int HeadSize>
+__global__ __launch_bounds__(kThreads,
+                             1) void attend_mma(const __grid_constant__ Arguments arguments) {
+  constexpr int kCells = MmaStorage<HeadSize>::kCells;
+  ptx::griddepcontrol_launch_dependents();
+  auto& shared = shared_storage<MmaStorage<HeadSize>>();
+  const QueryTile queries = QueryTile::of_block(arguments, kPromptQueries);
+  const int first_row = threadIdx.x / kWarpSize * kWarpQueries;
+  ptx::griddepcontrol_wait();
+
+  CellWalk<kCells> walk(queries, blockIdx.x, gridDim.x);
+  CellTile<kCells> tile;
+  const Pipeline pipeline;
+  const auto fetch = [&](bool is_values) {
+    fetch_cells<T, kThreads, 1>(is_values ? shared.values : shared.keys,
+                                CacheHead(queries, is_values), tile, threadIdx.x);
+    pipeline.commit();
+  };
+  bool has_tile = walk.next(tile);
+  if (has_tile) fetch(false);
+  stage_warp_queries<T>(shared.queries, queries, first_row);
+  __syncthreads();
+
+  Softmax softmax(queries, first_row, shared.queries.factors);
+  Accumulator<float, HeadSize> sums{};
+  while (has_tile) {
+    pipeline.wait();
+    __syncthreads();  // The keys have landed, and the last values have been read.
+    fetch(true);
+    softmax.prepare(tile);
+    auto scores = multiply_keys<T>(shared.queries.tile, first_row + ptx::lane_id() % kWarpQueries,
+                                   shared.keys);
+    softmax.weigh(scores, tile);
+    softmax.rescale(sums);
+
+    pipeline.wait();
+    __syncthreads();  // The values have landed, and the keys have been read.
+    has_tile = walk.next(tile);
+    if (has_tile) fetch(false);
+    add_values<T>(sums, scores, shared.values);
+  }
+  finish_warp(queries, softmax, sums);
+}
+
+}  // namespace
+
+Kernel mma_kernel(int head_size, bool is_bf16) {
+  return instantiate(head_size, is_bf16, [](auto element, auto size) {
+    return Kernel{attend_mma<decltype(element), size()>, kThreads,
+                  kTileAlignment + sizeof(MmaStorage<size()>)};
+  });
+}
+
+}  // namespace subtile::attention

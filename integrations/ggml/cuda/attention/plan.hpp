@@ -1,0 +1,55 @@
+#pragma once
+
+// Chooses how a problem runs. Nothing here needs CUDA.
+
+#include <cstddef>
+#include <string>
+
+#include "problem.hpp"
+
+namespace subtile::attention {
+
+/// What the planner knows of a card and of the code that it runs.
+struct DeviceProperties {
+  int multiprocessors = 0;
+  /// Whether it runs sm_90a code, which has `wgmma`, clusters and programmatic dependent launch.
+  bool is_hopper = false;
+  /// The most blocks in a cluster of the decode kernel.
+  int max_cluster = 1;
+};
+
+enum class Mainloop {
+  /// For few queries. Each warp takes its own cells, for the same 16 queries.
+  kDecode,
+  /// For prompts. Each warp takes its own queries, and multiplies with `mma.sync`.
+  kMma,
+  /// For prompts on Hopper. One warpgroup loads, and two take turns at `wgmma` and the softmax.
+  kWgmma,
+};
+
+struct Plan {
+  Mainloop mainloop = Mainloop::kDecode;
+  /// The blocks that share the cells of the same queries (split-KV).
+  int splits = 1;
+  /// Whether those blocks are a cluster, and merge their results through shared memory. Otherwise a
+  /// second kernel merges them from the workspace. For `kDecode` on Hopper.
+  bool is_clustered = false;
+  /// The warps of a `kDecode` block.
+  int warps = 4;
+  /// How many tiles ahead a `kDecode` warp prefetches into L2.
+  int prefetch = 0;
+};
+
+/// The plan for a problem that has no `refusal`. It does not depend on the problem's pointers.
+Plan choose_plan(const Problem& problem, const DeviceProperties& device);
+
+/// The scratch memory of one launch, often 0. It may hold anything, and is aligned to 16 bytes.
+std::size_t workspace_bytes(const Problem& problem, const Plan& plan);
+
+/// The size of what `summarize_mask` writes, aligned to 16 bytes, or 0 if the plan needs none.
+std::size_t mask_summary_bytes(const Problem& problem, const Plan& plan);
+
+/// Such as "decode/warps4/prefetch1/cluster8".
+std::string plan_name(const Plan& plan);
+
+}  // namespace subtile::attention
