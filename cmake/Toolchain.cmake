@@ -41,9 +41,9 @@ if(SUBTILE_OPENCL)
 endif()
 
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
 if(SUBTILE_WARNINGS_AS_ERRORS)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>"
                       "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()

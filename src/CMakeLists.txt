@@ -8,7 +8,7 @@ target_link_libraries(subtile_internal PUBLIC subtile::core fmt::fmt Threads::Th
 set_target_properties(subtile_internal PROPERTIES
   CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-foreach(folder formats runtime copy io cpu ops)
+foreach(folder formats runtime copy io cpu ops c)
   add_subdirectory(${folder})
 endforeach()
 if(SUBTILE_CUDA)

@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
@@ -23,7 +24,7 @@ Region allocate_memory(std::int64_t bytes) {
   const bool is_huge = bytes >= kHugePage;
   void* memory = nullptr;
   if (posix_memalign(&memory, is_huge ? kHugePage : kAlignment, std::max<std::int64_t>(bytes, 1))) {
-    fail("cannot allocate {} bytes on the cpu", bytes);
+    throw OutOfMemory(fmt::format("cannot allocate {} bytes on the cpu", bytes));
   }
 #ifdef MADV_HUGEPAGE
   // A stream of weights misses the TLB on every small page. This is advice, so it may fail.

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <utility>
 
 #include <subtile/cl.hpp>
 
 #include "base/fail.hpp"
+#include "runtime/out_of_memory.hpp"
 
 namespace subtile::opencl {
 
@@ -15,7 +17,11 @@ inline constexpr std::size_t kArgumentBytes = 1024;
 
 /// Turns a status into an `Error`. `action` completes "OpenCL could not".
 inline void check(cl_int status, std::string_view action) {
-  if (status != CL_SUCCESS) fail("OpenCL could not {}: {}", action, cl::errorName(status));
+  if (status == CL_SUCCESS) return;
+  const std::string message = fmt::format("OpenCL could not {}: {}", action, cl::errorName(status));
+  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY)
+    throw OutOfMemory(message);
+  throw Error(message);
 }
 
 /// A built kernel that any thread may launch.

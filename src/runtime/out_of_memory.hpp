@@ -4,8 +4,8 @@
 
 namespace subtile {
 
-/// The `Error` for an allocation that failed on the host. Code that passes over a bad part of its
-/// input must let this one through, since it says nothing about the input.
+/// The `Error` for an allocation that failed, on any device. Code that passes over a bad part of
+/// its input must let this one through, since it says nothing about the input.
 class OutOfMemory : public Error {
  public:
   using Error::Error;

@@ -1,4 +1,4 @@
-"""The C++ and CUDA blocks, in the programs beside this file, which name each as `@page#anchor@`."""
+"""The C, C++ and CUDA blocks, in the programs here, which name each as `@page#anchor@`."""
 
 import re
 import shutil
@@ -13,7 +13,7 @@ def write_program(reader, name):
     includes = []
 
     def fill(mention):
-        block = blocks_in("cpp")[mention[1]]
+        block = blocks_in("c" if name.endswith(".c") else "cpp")[mention[1]]
         includes.extend(re.findall(r"^#include.*\n", block.text, re.MULTILINE))
         body = re.sub(r"^#include.*", "", block.text, flags=re.MULTILINE)
         next_line = frame.count("\n", 0, mention.end()) + 2
@@ -25,9 +25,9 @@ def write_program(reader, name):
     return name
 
 
-def run_program(reader, name, *options):
-    compiler = [reader.settings["CMAKE_CXX_COMPILER"], *reader.settings["CMAKE_CXX_FLAGS"].split()]
-    reader.run(*compiler, "-Iinclude", write_program(reader, name), *options)
+def run_program(reader, name, *options, compiler="CMAKE_CXX_COMPILER"):
+    command = [reader.settings[compiler], *reader.settings["CMAKE_CXX_FLAGS"].split()]
+    reader.run(*command, "-Iinclude", write_program(reader, name), *options)
     return reader.run("./a.out", LD_LIBRARY_PATH="build/release/src")
 
 
@@ -37,6 +37,10 @@ LIBRARY = ("-std=c++20", "-Lbuild/release/src", "-lsubtile")
 def test_library(reader):
     printed = blocks_in("text")["docs/tensors.md#printing"].text
     assert printed in run_program(reader, "library.cpp", *LIBRARY)
+
+
+def test_c(reader):
+    run_program(reader, "interface.c", "-std=c99", *LIBRARY[1:], compiler="CMAKE_C_COMPILER")
 
 
 def test_toolkit(reader):

@@ -9,7 +9,7 @@ from pages import PAGES, ROOT, blocks_in, parse
 
 HERE = Path(__file__).parent
 # Each `sh` and `cmake` block runs as it is. `text` is output or syntax.
-LANGUAGES = {"sh", "cmake", "cpp", "python", "text"}
+LANGUAGES = {"sh", "cmake", "c", "cpp", "python", "text"}
 
 
 def target_of(page, link):
@@ -49,7 +49,11 @@ def test_every_block_has_a_language_that_is_run():
 
 @pytest.mark.parametrize(
     ("language", "files", "mention"),
-    [("cpp", "*.in", r"@(.+)@"), ("python", "test_python.py", r'run\(\s*"(\S+#.+?)"')],
+    [
+        ("c", "*.c.in", r"@(.+)@"),
+        ("cpp", "*.c?*.in", r"@(.+)@"),
+        ("python", "test_python.py", r'run\(\s*"(\S+#.+?)"'),
+    ],
 )
 def test_every_fragment_has_a_setting(language, files, mention):
     text = "".join(path.read_text() for path in HERE.glob(files))

@@ -99,9 +99,13 @@ def assert_pkg_config_builds(prefix, settings):
     (description,) = prefix.rglob("subtile.pc")
     environment = os.environ | {"PKG_CONFIG_PATH": str(description.parent)}
     flags = shlex.split(run("pkg-config", "--cflags", "--libs", "subtile", env=environment))
-    flags += ["-std=c++20", *shlex.split(settings["CMAKE_CXX_FLAGS"])]
-    run(os.environ["CXX"], CONSUMER / "uses_library.cpp", *flags, "-o", "program")
-    run("./program", env=os.environ | {"LD_LIBRARY_PATH": str(description.parent.parent)})
+    flags += shlex.split(settings["CMAKE_CXX_FLAGS"])
+    for command in (
+        [os.environ["CXX"], "-std=c++20", CONSUMER / "uses_library.cpp"],
+        [settings["CMAKE_C_COMPILER"], "-std=c99", CONSUMER / "uses_c.c"],
+    ):
+        run(*command, *flags, "-o", "program")
+        run("./program", env=os.environ | {"LD_LIBRARY_PATH": str(description.parent.parent)})
 
 
 def test_cmake_install_can_be_moved(build_dir, settings, tmp_path):
@@ -110,6 +114,10 @@ def test_cmake_install_can_be_moved(build_dir, settings, tmp_path):
     assert_command_multiplies(prefix / "bin/subtile")
     flags = f"-DCMAKE_CXX_FLAGS={settings['CMAKE_CXX_FLAGS']}"
     assert_consumer_runs(tmp_path / "consumer", f"-DCMAKE_PREFIX_PATH={prefix}", flags)
+    options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_C_FLAGS={settings['CMAKE_CXX_FLAGS']}"]
+    run("cmake", "-S", CONSUMER, "-B", "only-c", "-DONLY_C=ON", *options)
+    run("cmake", "--build", "only-c")
+    run("only-c/uses_c")
     assert_pkg_config_builds(prefix, settings)
 
 

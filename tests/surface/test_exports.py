@@ -1,4 +1,4 @@
-"""The shared library exports the names in exports.txt, and nothing else."""
+"""The shared library exports the names in exports.txt and the C interface, and nothing else."""
 
 import os
 import re
@@ -6,6 +6,9 @@ import subprocess
 from pathlib import Path
 
 PROMISED = set(Path(__file__).with_name("exports.txt").read_text().splitlines())
+C_HEADER = Path(__file__).parents[2] / "include/subtile/subtile.h"
+# tests/c/binding.py holds this header to what earlier versions declared.
+PROMISED |= set(re.findall(r"^SUBTILE_C_API .* (subtile_\w+)\(", C_HEADER.read_text(), re.M))
 SHORTER = [
     (r"\[abi:cxx11\]|__cxx11::", ""),
     (r", std::(allocator|char_traits)<[^<>]*> ?", ""),
@@ -26,7 +29,7 @@ def exports_of(library):
 def test_the_library_exports_its_api_alone(build_dir):
     exports = exports_of(build_dir / "src/libsubtile.so")
     assert sorted(exports - PROMISED) == [], "hide these, or promise them in exports.txt"
-    assert sorted(PROMISED - exports) == [], "compiled programs need these"
+    assert sorted(PROMISED - exports) == [], "the headers declare these"
 
 
 def test_a_leaked_name_is_found(tmp_path):

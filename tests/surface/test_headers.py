@@ -17,6 +17,7 @@ COMMANDS = {
     "bindings": [*HOST, "-std=c++11", "-fno-exceptions", f"-I{ROOT / 'compat'}"],
     "toolkit": [*HOST, "-std=c++17"],
     "library": [*HOST, "-std=c++20"],
+    "c": [*HOST, "-xc", "-std=c99", "-Wstrict-prototypes"],
     # Only the device's pass, which reads the host's code too, at half the cost of both.
     "cuda": ["nvcc", "-std=c++17", "--Werror=all-warnings", "-arch=sm_90a", "-x=cu", "-ptx"],
 }
@@ -25,6 +26,8 @@ COMMANDS = {
 def kind_of(name):
     if name.endswith(".cuh"):
         return "cuda"
+    if name == "subtile/subtile.h":
+        return "c"
     if re.match(r"CL/|subtile/cl\b", name):
         return "bindings"
     return "toolkit" if re.match(r"subtile/(core|numeric|ptx|tile)\b", name) else "library"
@@ -67,12 +70,16 @@ def test_each_header_compiles_alone(kind, errors_of):
 
 
 def test_a_missing_include_or_a_later_language_is_found(kind, errors_of):
-    text = "#include <vector>\nstd::vector<int> values();\n"
+    text = (
+        "#include <stddef.h>\nsize_t size(void);\n"
+        if kind == "c"
+        else "#include <vector>\nstd::vector<int> values();\n"
+    )
     assert not errors_of(kind, text)
     assert errors_of(kind, text.partition("\n")[2])
     if kind != "library":
-        later = "auto one() { return 1; }" if kind == "bindings" else "consteval void none() {}"
-        assert errors_of(kind, later)
+        later = {"bindings": "auto one() { return 1; }", "c": "_Alignas(8) int number;"}
+        assert errors_of(kind, later.get(kind, "consteval void none() {}"))
 
 
 def test_the_umbrella_has_the_whole_library():

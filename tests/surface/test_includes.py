@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SUFFIXES = {".cl", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
+SUFFIXES = {".c", ".cl", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 API = "include/subtile/*.hpp"
 BINDINGS = "include/subtile/cl/"
 # These lie beside the compiled library's headers, but belong to the last folder that they gather.
@@ -39,7 +39,7 @@ BACK_ENDS = {folder for folder, row in ROWS.items() if row == ROWS["src/cpu/"]}
 def folder_of(path):
     if path in UMBRELLAS:
         return UMBRELLAS[path]
-    if re.fullmatch(r"include/subtile/(detail/)?\w+\.hpp", path):
+    if re.fullmatch(r"include/subtile/(detail/)?\w+\.h(pp)?", path):
         return API
     return next((folder for folder in ROWS if path.startswith(folder)), None)
 

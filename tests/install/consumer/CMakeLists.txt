@@ -1,4 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
+
+if(ONLY_C)
+  project(consumer LANGUAGES C)
+  find_package(subtile 0.1 REQUIRED)
+  add_executable(uses_c uses_c.c)
+  target_link_libraries(uses_c PRIVATE subtile::subtile)
+  return()
+endif()
+
 project(consumer LANGUAGES CXX)
 
 # The headers need no more than this; the library's target raises it for itself.
