@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(subtile VERSION 0.1.0 LANGUAGES CXX
+project(subtile VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Shaped, packed 1- to 8-bit tensors on CUDA, OpenCL and the CPU")
 
 option(SUBTILE_CUDA "Build the CUDA back end if a toolkit is found" ON)

@@ -39,9 +39,9 @@ static double error_of(const subtile_tensor* x, const subtile_tensor* weights,
     double sum = 0;
     double size = 1e-30;
     for (int64_t column = 0; column < k; ++column) {
-      const double term = (double)inputs[column] * values[row * k + column];
-      sum += term;
-      size += magnitude(term);
+      const double product = (double)inputs[column] * values[row * k + column];
+      sum += product;
+      size += magnitude(product);
     }
     const double error = magnitude(outputs[row] - sum) / size;
     if (error > worst || error != error) worst = error;

@@ -11,12 +11,12 @@
 
 namespace subtile {
 
-/// How far a product may narrow x for speed. A device that gains nothing from narrowing keeps x as
-/// it is; `explain` shows which.
+/// The activation quantisation that a product may use. A device that gains no speed from it keeps x
+/// as it is; `explain` shows which.
 enum class Activations {
-  kExact,  ///< Not at all.
-  kInt8,   ///< To 8-bit integers with a scale for each block of k.
-  kFp8,    ///< To E4M3 with a scale for each block of k.
+  kExact,  ///< None.
+  kInt8,   ///< 8-bit integers with a scale for each block of k.
+  kFp8,    ///< E4M3 with a scale for each block of k.
 };
 
 /// What a gated product applies to the first half of its sums, before it multiplies them by the
@@ -37,7 +37,7 @@ struct MatmulOptions {
   /// Scratch on the weights' device, of any format and at least `workspace_bytes`. Without it, a
   /// product that needs scratch allocates some.
   std::optional<Tensor> workspace = {};
-  /// How far x may be narrowed.
+  /// Whether x may be quantised to 8 bits.
   Activations activations = Activations::kExact;
   /// Added to the sums: f16, bf16 or f32, with one value for each, and `[E, N]` for experts.
   std::optional<Tensor> bias = {};
@@ -52,7 +52,7 @@ struct MatmulOptions {
   std::optional<Tensor> experts = {};
   /// Makes the bits of a row of y independent of the other rows, and of how many there are.
   bool batch_invariant = false;
-  /// On CUDA, lets the product start reading its weights while the stream's previous kernel ends.
+  /// On CUDA, programmatic dependent launch: weights are read while the previous kernel ends.
   bool overlap = true;
   /// One of `Explanation::plans`, to run in place of the planner's choice. For tests and tuning:
   /// the names may change between releases.

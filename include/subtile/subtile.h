@@ -71,7 +71,7 @@ SUBTILE_C_API subtile_status subtile_set_threads(int32_t count);
 /// How many threads host work uses, the caller's included.
 SUBTILE_C_API subtile_status subtile_threads(int32_t* count);
 
-/// One share of the library's work.
+/// One worker's part of the library's work.
 typedef void (*subtile_work)(void* context, int32_t index);
 /// Calls `work(context, index)` once for each index below `count`, on any threads and in any order,
 /// and returns when all have returned.
@@ -287,7 +287,7 @@ SUBTILE_C_API subtile_status subtile_gather_rows(const subtile_weights* weights,
 
 // ---- Products ----
 
-/// How far a product may narrow x for speed.
+/// The activation quantisation that a product may use for speed.
 enum { SUBTILE_ACTIVATIONS_EXACT = 0, SUBTILE_ACTIVATIONS_INT8 = 1, SUBTILE_ACTIVATIONS_FP8 = 2 };
 
 /// What a product applies to the first half of its sums, before it multiplies them by the second.
@@ -324,7 +324,7 @@ typedef struct subtile_matmul_options {
   int32_t transposed;
   /// Makes the bits of a row of y independent of the other rows, and of how many there are.
   int32_t batch_invariant;
-  /// On CUDA, keeps the product from reading its weights while the stream's previous kernel ends.
+  /// On CUDA, turns programmatic dependent launch off.
   int32_t no_overlap;
 } subtile_matmul_options;
 

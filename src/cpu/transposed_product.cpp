@@ -93,9 +93,9 @@ void TransposedProduct::run_task(const Operands& operands, const Task& task,
   auto* totals = reinterpret_cast<float*>(memory + sizeof scratch);
   auto* records = reinterpret_cast<std::byte*>(totals + room_rows_ * kChunkColumns);
   const int panel_totals = round_up(task.rows, kRowMultiple) * kPanelRows;
-  const int turned_panels = layout.chunk_columns(task.chunk) / kPanelRows;
+  const int transposed_panels = layout.chunk_columns(task.chunk) / kPanelRows;
   const int chunk_bytes = layout.chunk_bytes(layout.chunk_columns(task.chunk));
-  std::fill_n(totals, turned_panels * panel_totals, 0.0F);
+  std::fill_n(totals, transposed_panels * panel_totals, 0.0F);
 
   alignas(kCacheLine) float values[kChunkColumns];
   for (std::int64_t first = 0; first < layout.panels; first += kTilePanels) {
@@ -110,7 +110,7 @@ void TransposedProduct::run_task(const Operands& operands, const Task& task,
       routines_.pack(dense_params_, values, depth, records + row * routines_.record_bytes);
     }
     transpose_tile(first, panels, task.chunk, scratch);
-    for (int panel = 0; panel < turned_panels; ++panel) {
+    for (int panel = 0; panel < transposed_panels; ++panel) {
       const auto* transposed = reinterpret_cast<const std::byte*>(scratch.transposed[panel]);
       const std::int64_t next = std::min(first + kTilePanels + panel, layout.panels - 1);
       routines_.multiply(dense_params_,
@@ -125,7 +125,7 @@ void TransposedProduct::run_task(const Operands& operands, const Task& task,
 
   const Columns columns = columns_of_chunk(weights_.matrix, task.chunk);
   for (int row = 0; row < task.rows; ++row) {
-    for (int panel = 0; panel < turned_panels; ++panel) {
+    for (int panel = 0; panel < transposed_panels; ++panel) {
       std::copy_n(totals + panel * panel_totals + row * kPanelRows, kPanelRows,
                   values + panel * kPanelRows);
     }

@@ -27,7 +27,7 @@ static_assert(std::max({sizeof(portable::CopyJob), sizeof(portable::RowsJob),
 
 constexpr int kMostItems = 256;
 constexpr int kFewestTileItems = 32;
-// Beyond this many, each item of the rows and general kernels takes several turns.
+// Beyond this many, each item of the rows and general kernels runs several iterations.
 constexpr std::int64_t kMostItemsInAll = 1 << 28;
 
 /// One side of a copy as `clEnqueueCopyBufferRect` takes it.

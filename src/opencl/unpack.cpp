@@ -37,9 +37,9 @@ struct PackedRow {
     const std::int64_t slot = column / kChunk * kChunk + column % kStrands * (kChunk / kStrands) +
                               column % kChunk / kStrands;
     const std::int64_t bit = slot * bits;
-    std::uint64_t window = get<std::uint32_t>(0, bit / 32);
-    if (bit % 32 + bits > 32) window |= std::uint64_t{get<std::uint32_t>(0, bit / 32 + 1)} << 32;
-    return (window >> (bit % 32)) & ((1U << bits) - 1);
+    std::uint64_t words = get<std::uint32_t>(0, bit / 32);
+    if (bit % 32 + bits > 32) words |= std::uint64_t{get<std::uint32_t>(0, bit / 32 + 1)} << 32;
+    return (words >> (bit % 32)) & ((1U << bits) - 1);
   }
 
   const std::byte* panel;

@@ -124,9 +124,9 @@ def test_every_option_of_a_product(c):
     assert_close(c.product(x, weights, bias=bias, residual=residual), plain + bias + residual)
     assert_close(c.product(residual, weights, transposed=1), residual @ values)
     assert_close(c.product(x, weights, batch_invariant=1, no_overlap=1, activations=2), plain)
-    narrowed = c.product(x, weights, activations=1)
-    assert_close(narrowed, plain, 2e-2)
-    assert np.abs(narrowed - plain).max() > 1e-4 * np.abs(plain).max()
+    quantized = c.product(x, weights, activations=1)
+    assert_close(quantized, plain, 2e-2)
+    assert np.abs(quantized - plain).max() > 1e-4 * np.abs(plain).max()
 
     a, b = np.split(plain.astype(np.float64), 2, -1)
     tanh = np.tanh(np.sqrt(2 / np.pi) * (a + 0.044715 * a**3))

@@ -23,7 +23,7 @@ constexpr std::int64_t kK = 600;
 
 class Conformance : public DeviceTest {
  protected:
-  /// Bell-shaped x of each type, in few rows and in many, and narrowed each way.
+  /// Bell-shaped x of each type, in few rows and in many, and quantised each way.
   void multiply_bells(std::int64_t k, bool is_output_wide = false) {
     for (const char* format : kInputFormats) {
       for (const std::int64_t m : {2, 19}) {
@@ -49,22 +49,22 @@ class Conformance : public DeviceTest {
   }
 
   /// Calls `visit(corner, format)` for each type of x with the common weights, and for one type
-  /// each with weights that are laid out in other ways. `turn` moves those types on.
+  /// each with weights that are laid out in other ways. `variant` moves those types on.
   template <class Visit>
-  static void for_layouts(std::size_t turn, Visit visit) {
+  static void for_layouts(std::size_t variant, Visit visit) {
     static const std::set<std::string> kOthers = {"int6-32/g16/i8xf16",
                                                   "int4-0/g32/i8xf16+minimums", "f16",
                                                   "int3-0/g48/f32+zeros+factors+gathered"};
     for (const char* format : kInputFormats) visit(common_corner(), format);
     std::size_t found = 0;
     for (const Corner& corner : corners_to_test()) {
-      if (kOthers.contains(corner.name())) visit(corner, kInputFormats[(turn + found++) % 3]);
+      if (kOthers.contains(corner.name())) visit(corner, kInputFormats[(variant + found++) % 3]);
     }
     EXPECT_EQ(found, takes_every_encoding() ? kOthers.size() : 1);
   }
 
   void multiply_shape(std::int64_t m, std::int64_t n, std::int64_t k, bool is_misaligned = false) {
-    for_layouts(turn_++, [&](const Corner& corner, const Format& format) {
+    for_layouts(variant_++, [&](const Corner& corner, const Format& format) {
       judge_.load(synthesize(corner, n, k, Fill::kExact).tensor());
       multiply_exactly(m, k, format, is_misaligned);
       if (format == Format("f32")) multiply_losslessly(m, k, format, is_misaligned);
@@ -79,7 +79,7 @@ class Conformance : public DeviceTest {
   }
 
  private:
-  std::size_t turn_ = 0;
+  std::size_t variant_ = 0;
 };
 
 TEST_P(Conformance, EveryNamedFormatMeetsItsBounds) {

@@ -91,7 +91,7 @@ TEST_P(Features, BiasIsAddedAndResultsAccumulate) {
 }
 
 TEST_P(Features, AGateMultipliesOneHalfByTheOther) {
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   // Halves of whole tiles may be gated inside the product, and others after it.
   for (const auto& [n, m] : {std::pair{74, 5}, {64, 1}, {320, 5}, {192, 141}}) {
     const Tensor source = synthesize(common_corner(), n, 384, Fill::kOrdinary).tensor();
@@ -104,7 +104,7 @@ TEST_P(Features, AGateMultipliesOneHalfByTheOther) {
         const Tensor x = bell_input(m, 384).as(format);
         expect_product(
             moved(x), weights,
-            {.bias = moved(dense_tensor(bias, {n})), .gate = gate, .accumulate = ++turn % 2 == 0},
+            {.bias = moved(dense_tensor(bias, {n})), .gate = gate, .accumulate = ++variant % 2 == 0},
             gated(plain_product(x, source, bias), n, gate));
       }
     }
@@ -125,13 +125,13 @@ TEST_P(Features, TheTransposedProductUsesTheSameWeights) {
   const Weights small = prepare(dense_tensor({1, 2, 3, 4, 5, 6}, {2, 3}), device());
   EXPECT_EQ(values_of(matmul(moved(dense_tensor({1, 10}, {2})), small, {.transposed = true})),
             (Values32{41, 52, 63}));
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   for (const Corner& corner : corners_to_test()) {
     const Tensor source = synthesize(corner, 150, 300, Fill::kOrdinary).tensor();
-    const Tensor x = bell_input(turn % 2 == 0 ? 3 : 21, 150).as(kInputFormats[turn % 3]);
+    const Tensor x = bell_input(variant % 2 == 0 ? 3 : 21, 150).as(kInputFormats[variant % 3]);
     const Tensor bias = random({300}, "f32", 3);
     expect_product(moved(x), prepare(source, device()),
-                   {.bias = moved(bias), .accumulate = ++turn % 4 == 0, .transposed = true},
+                   {.bias = moved(bias), .accumulate = ++variant % 4 == 0, .transposed = true},
                    plain_product(x, transposed(source), values_of(bias)));
   }
 }
@@ -149,14 +149,14 @@ TEST_P(Features, TransposedWeightsMayLeaveTheRangeOfF16) {
 
 TEST_P(Features, TransposedProductsHoldAtEverySize) {
   // Long enough that kernels go round their stages, with N aligned, ragged and odd.
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   for (const auto& [m, n, k] : {std::array{1, 9000, 130},
                                 {9, 2048, 256},
                                 {70, 1201, 129},
                                 {300, 1000, 20},
                                 {is_accelerator() ? 1100 : 33, 136, 40}}) {
     const Tensor source = synthesize(common_corner(), n, k, Fill::kOrdinary).tensor();
-    const Tensor x = bell_input(m, n).as(kInputFormats[++turn % 2]);
+    const Tensor x = bell_input(m, n).as(kInputFormats[++variant % 2]);
     expect_product(moved(x), prepare(source, device()), {.transposed = true},
                    plain_product(x, transposed(source)));
   }
@@ -183,10 +183,10 @@ TEST_P(Features, ATransposedProductOfJoinedWeightsOverflowsToInfinity) {
 }
 
 TEST_P(Features, EachRowTakesItsOwnExpert) {
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   for (const Corner& corner : some_corners()) {
     // Aligned rows of whole tiles, and others.
-    const auto [n, k] = turn % 2 == 0 ? std::pair{192, 256} : std::pair{42, 300};
+    const auto [n, k] = variant % 2 == 0 ? std::pair{192, 256} : std::pair{42, 300};
     const Tensor matrix = synthesize(corner, 5 * n, k, Fill::kOrdinary).tensor();
     const Tensor source = matrix.reshape({5, n, k});
     const Weights weights = prepare(source, device());
@@ -196,12 +196,12 @@ TEST_P(Features, EachRowTakesItsOwnExpert) {
       constexpr std::array kCycle = {0.F, 2.F, 0.F, 2.F, 4.F, 0.F, -1.F, 0.F, 3.F, 5.F, 0.F};
       Values32 experts(size_of(shape));
       for (std::size_t i = 0; i < experts.size(); ++i) experts[i] = kCycle[i % kCycle.size()];
-      const Tensor x = bell_input(shape[0], k).as(kInputFormats[++turn % 3]);
+      const Tensor x = bell_input(shape[0], k).as(kInputFormats[++variant % 3]);
       const Tensor bias = random({5, n}, "bf16", 3);
       MatmulOptions options{
           .bias = moved(bias),
-          .accumulate = turn % 2 == 0,
-          .experts = moved(dense_tensor(experts, shape, turn % 4 < 2 ? "i32" : "i64"))};
+          .accumulate = variant % 2 == 0,
+          .experts = moved(dense_tensor(experts, shape, variant % 4 < 2 ? "i32" : "i64"))};
       const Sums sums = plain_product(x, source, values_of(bias), experts);
       expect_product(moved(x), weights, options, sums);
       options.gate = Gate::kSilu;
@@ -327,7 +327,7 @@ TEST_P(Features, StacksJoinAndSliceToo) {
 }
 
 TEST_P(Features, AResidualIsAddedLast) {
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   for (const auto& [n, m] : {std::pair{74, 1}, {128, 5}, {192, 141}}) {
     const Tensor source = synthesize(common_corner(), n, 384, Fill::kOrdinary).tensor();
     const Weights weights = prepare(source, device());
@@ -335,7 +335,7 @@ TEST_P(Features, AResidualIsAddedLast) {
       const auto expect_with_residual = [&](const Tensor& x, MatmulOptions options,
                                             const Sums& sums) {
         const Tensor residual =
-            random({m, std::ssize(sums.values) / m}, ++turn % 2 == 0 ? "f32" : format, 9);
+            random({m, std::ssize(sums.values) / m}, ++variant % 2 == 0 ? "f32" : format, 9);
         options.residual = moved(residual);
         expect_product(moved(x), weights, options, plus(sums, values_of(residual)));
       };
@@ -364,7 +364,7 @@ TEST_P(Features, AResidualMayBeYOrX) {
 }
 
 TEST_P(Features, RoutingWeightsSumATokensExperts) {
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   for (const auto& [n, k] : {std::pair{128, 256}, {42, 300}}) {
     const Tensor source =
         synthesize(common_corner(), 5 * n, k, Fill::kOrdinary).tensor().reshape({5, n, k});
@@ -377,13 +377,13 @@ TEST_P(Features, RoutingWeightsSumATokensExperts) {
       for (std::size_t i = 0; i < experts.size(); ++i) experts[i] = kCycle[i % kCycle.size()];
       const Tensor routing = random({m, top_k}, "f32", 7);
       for (const Extents& shape : {Extents{m, k}, Extents{m, top_k, k}}) {
-        const Tensor x = bell_input(rows_of(shape), k).as(kInputFormats[++turn % 3]).reshape(shape);
+        const Tensor x = bell_input(rows_of(shape), k).as(kInputFormats[++variant % 3]).reshape(shape);
         MatmulOptions options{.bias = moved(bias),
                               .experts = moved(dense_tensor(experts, {m, top_k}, "i32")),
                               .routing_weights = moved(routing)};
         const Sums sums = plain_product(x, source, values_of(bias), experts);
         const Sums mixed = combined(sums, n, values_of(routing), top_k);
-        const Tensor residual = random({m, n}, turn % 4 < 2 ? Format("f32") : x.format(), 9);
+        const Tensor residual = random({m, n}, variant % 4 < 2 ? Format("f32") : x.format(), 9);
         expect_product(moved(x), weights, options, mixed);
         options.residual = moved(residual);
         expect_product(moved(x), weights, options, plus(mixed, values_of(residual)));
@@ -399,7 +399,7 @@ TEST_P(Features, RoutingWeightsSumATokensExperts) {
 
 TEST_P(Features, AGroupGivesItsPartsResultsSideBySide) {
   using Parts = std::vector<std::pair<int, const char*>>;
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   for (const Parts& layout :
        {Parts{{256, "q4_k"}, {64, "q4_k"}, {64, "q4_k"}}, Parts{{192, "q4_k"}, {192, "q4_k"}},
         Parts{{37, "q4_0"}, {37, "q4_0"}}, Parts{{128, "q4_k"}, {128, "q4_0"}},
@@ -409,7 +409,7 @@ TEST_P(Features, AGroupGivesItsPartsResultsSideBySide) {
       std::int64_t bytes = 0;
       for (const auto& [n, format] : layout) {
         const Extents shape = is_stack ? Extents{3, n, 256} : Extents{n, 256};
-        parts.push_back(prepare(random(shape, format, ++turn), device()));
+        parts.push_back(prepare(random(shape, format, ++variant), device()));
         bytes += parts.back().bytes();
       }
       const Tensor values = dequantize(join(parts));
@@ -420,10 +420,10 @@ TEST_P(Features, AGroupGivesItsPartsResultsSideBySide) {
       const std::int64_t n = together.shape().end()[-2];
       const Tensor bias = random(is_stack ? Extents{3, n} : Extents{n}, "f16");
       for (const std::int64_t m : {1, 70}) {
-        const Tensor x = bell_input(m, 256).as(kInputFormats[++turn % 3]);
+        const Tensor x = bell_input(m, 256).as(kInputFormats[++variant % 3]);
         Values32 experts(is_stack ? 2 * m : 0);
         for (std::size_t i = 0; i < experts.size(); ++i) experts[i] = (i * 7 + 2) % 4;
-        MatmulOptions options{.bias = moved(bias), .accumulate = turn % 2 == 0};
+        MatmulOptions options{.bias = moved(bias), .accumulate = variant % 2 == 0};
         if (is_stack) options.experts = moved(dense_tensor(experts, {m, 2}, "i64"));
         const Sums sums = plain_product(x, values, values_of(bias), experts);
         expect_product(moved(x), together, options, sums);
@@ -475,11 +475,11 @@ TEST_P(Features, GatheredRowsAreThoseOfDequantize) {
                 memory.slice(0, 1, 1 + 8 * k).reshape({2, 4, k}));
     EXPECT_EQ(values_of(memory), expected) << weights.format().name() << " as " << type;
   };
-  std::size_t turn = 0;
+  std::size_t variant = 0;
   for (const Corner& corner : corners_to_test()) {
-    ++turn;
+    ++variant;
     expect_rows(prepare(synthesize(corner, 70, 300, Fill::kOrdinary).tensor(), device()),
-                kInputFormats[turn % 3], turn % 2 == 0 ? "i32" : "i64");
+                kInputFormats[variant % 3], variant % 2 == 0 ? "i32" : "i64");
   }
   const Weights together = group(
       {prepare(random({33, 256}, "q4_k"), device()), prepare(random({37, 256}, "q4_0"), device())});

@@ -66,16 +66,16 @@ class Memory : public DeviceTest {
     return count;
   }
 
-  /// Takes all of an accelerator's memory, down to pieces of `least` bytes.
+  /// Takes all of an accelerator's memory, down to blocks of `least` bytes.
   static std::vector<Tensor> take_all_memory(std::int64_t least) {
     std::vector<Tensor> taken;
     for (std::int64_t bytes = std::int64_t{1} << 32; bytes >= least;) {
       try {
-        const Tensor piece = empty({bytes}, "u8", device());
+        const Tensor block = empty({bytes}, "u8", device());
         // An OpenCL driver may find the memory only when it is used.
-        fill(piece.slice(0, 0, 4), 0);
+        fill(block.slice(0, 0, 4), 0);
         synchronize(device());
-        taken.push_back(piece);
+        taken.push_back(block);
       } catch (const Error&) {
         bytes /= 2;
       }
@@ -89,7 +89,7 @@ class Memory : public DeviceTest {
 
   static std::int64_t free_bytes() {
     std::int64_t bytes = 0;
-    for (const Tensor& piece : take_all_memory(1 << 21)) bytes += piece.bytes();
+    for (const Tensor& block : take_all_memory(1 << 21)) bytes += piece.bytes();
     return bytes;
   }
 

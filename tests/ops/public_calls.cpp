@@ -92,35 +92,35 @@ void add_tensors(List& list, Device device) {
   const Extents longer{2, 8, 64};
   const Extents flat{512};
   const Extents strides{1, 8};
-  const std::vector<int> turn{1, 0};
+  const std::vector<int> order{1, 0};
   const Tensor host = random(shape, "f32");
   const Tensor source = to(host, device);
-  const Tensor turned = source.permute(turn);
-  const Tensor target = empty(turned.shape(), "f16", device);
+  const Tensor permuted = source.permute(order);
+  const Tensor target = empty(permuted.shape(), "f16", device);
   const Tensor blocks = quantize(source, "q4_0");
   list.add("empty", kQuick, [=] { return double(empty(own(shape), "nf4", device).bytes()); });
   list.add("view", kQuick, [=] { return view(host.data(), own(shape), "f32"); });
   list.add("view of a rectangle", kQuick, [=] { return view(source, {.region = {3, 2, 2}}); });
-  list.add("Tensor::strides", kQuick, [=] { return double(turned.strides().back()); });
+  list.add("Tensor::strides", kQuick, [=] { return double(permuted.strides().back()); });
   list.add("Tensor::operator[]", kQuick, [=] { return blocks[3]; });
   list.add("Tensor::slice", kQuick, [=] { return source.slice(1, 60, 2, -3); });
-  list.add("Tensor::permute", kQuick, [=] { return source.permute(turn); });
+  list.add("Tensor::permute", kQuick, [=] { return source.permute(order); });
   list.add("Tensor::reshape", kQuick, [=] { return source.reshape(own(flat)); });
   list.add("Tensor::broadcast", kQuick, [=] { return source.broadcast(own(longer)); });
   list.add("Tensor::strided", kQuick, [=] { return source.strided(own(shape), own(strides)); });
-  list.add_refused("Tensor::data", [=] { turned.data(); });
+  list.add_refused("Tensor::data", [=] { permuted.data(); });
   list.add("fill", kQuick, [=] { return fill(target, 3), target; });
-  list.add("copy", kQuick, [=] { return copy(target, turned), target; });
-  list.add("explain of a copy", kQuick, [=] { return explain(target, turned); });
+  list.add("copy", kQuick, [=] { return copy(target, permuted), target; });
+  list.add("explain of a copy", kQuick, [=] { return explain(target, permuted); });
   list.add("to the device", kQuick, [=] { return to(host, device); });
-  list.add("to the host", kQuick, [=] { return to(turned.slice(0, 0, 64, 2), Device()); });
+  list.add("to the host", kQuick, [=] { return to(permuted.slice(0, 0, 64, 2), Device()); });
   list.add("dense", kQuick, [=] { return dense(source.slice(1, 0, 64, 2)); });
   list.add("quantize", kQuick, [=] { return quantize(source, "q4_0"); });
   list.add("dequantize", kQuick, [=] { return dequantize(blocks); });
   list.add("random", kQuick, [=] { return random(own(shape), "gptq4g32"); });
   list.add("to_string", kSlow, [=] { return to_string(blocks[1].slice(0, 0, 64)); });
   list.add("DLPack", kQuick, [=] {
-    DLManagedTensorVersioned* const managed = to_dlpack(turned);
+    DLManagedTensorVersioned* const managed = to_dlpack(permuted);
     try {
       return from_dlpack(managed);
     } catch (const Error&) {
@@ -129,11 +129,11 @@ void add_tensors(List& list, Device device) {
       throw;
     }
   });
-  list.add("copy_seconds", kTimed, [=] { return double(copy_seconds(target, turned) > 0); });
+  list.add("copy_seconds", kTimed, [=] { return double(copy_seconds(target, permuted) > 0); });
   if (device != Device()) return;
   // Enough rows for the pool's threads to take some.
   const Tensor large = random({512, 256}, "int4g32");
-  list.add("quantize in pieces", kSlow, [=] { return quantize(large, "uint8g48"); });
+  list.add("quantize in row chunks", kSlow, [=] { return quantize(large, "uint8g48"); });
 }
 
 void add_products(List& list, Device device) {
@@ -151,6 +151,11 @@ void add_products(List& list, Device device) {
   const Tensor gradient = matmul(x, joined);
   const Tensor experts = empty({3, 2}, "i32", device);
   fill(experts, 1);
+  const Weights grouped = group(parts);
+  const Tensor storage = empty({prepared_bytes(source, device)}, "u8", device);
+  const Tensor rows = empty({3, 2, 256}, "f16", device);
+  const Tensor routing = to(random({3, 2}, "f32"), device);
+  const Tensor residual = to(random({3, 24}, "f32"), device);
   const Reference reference(x, source);
 
   list.add("prepare", kSlow, [=] { return prepare(source, device); });
@@ -160,11 +165,16 @@ void add_products(List& list, Device device) {
     list.add("prepare with act-order", kSlow, [=] { return prepare(gathered, device); });
   }
   list.add("prepared_bytes", kQuick, [=] { return double(prepared_bytes(source, device)); });
+  list.add("prepared_bytes of a shape", kQuick,
+           [=] { return double(prepared_bytes(source.shape(), source.format(), device)); });
+  list.add("prepare into storage", kSlow, [=] { return prepare(source, storage); });
   list.add("Weights::clone", kQuick, [=] { return joined.clone(); });
   list.add("Weights::slice", kSlow, [=] { return joined.slice(0, 140, 150); });
   list.add("Weights::reload", kSlow, [=] { return reloaded.reload(source), reloaded; });
   list.add_refused("Weights::reload of others", [=] { reloaded.reload(stack); });
   list.add("join", kSlow, [=] { return join(parts); });
+  list.add("group", kQuick, [=] { return group(parts); });
+  list.add("gather_rows", kQuick, [=] { return gather_rows(grouped, experts, rows), rows; });
   list.add("dequantize weights", kQuick, [=] { return dequantize(stack); });
   list.add("matmul", kQuick, [=] { return matmul(x, weights); });
   list.add("matmul into y", kQuick, [=] { return matmul(x, weights, y), y; });
@@ -173,6 +183,10 @@ void add_products(List& list, Device device) {
            [=] { return matmul(strided, weights, {.activations = Activations::kInt8}); });
   list.add("matmul of experts", kQuick,
            [=] { return matmul(x, stack, {.gate = Gate::kSilu, .experts = experts}); });
+  list.add("matmul of a group", kQuick, [=] { return matmul(x, grouped); });
+  list.add("matmul with routing weights", kQuick, [=] {
+    return matmul(x, stack, {.experts = experts, .routing_weights = routing, .residual = residual});
+  });
   list.add("matmul transposed", kQuick,
            [=] { return matmul(gradient, joined, {.transposed = true}); });
   list.add_refused("workspace_bytes", [=] { workspace_bytes(y, weights); });

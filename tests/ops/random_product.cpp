@@ -181,9 +181,9 @@ class Product {
     Extents strides(shape.size());
     std::int64_t offset = 0;
     std::int64_t pitch = 1;
-    const int turn = is_view ? dice_.between(0, 5) : 0;
+    const int rotation = is_view ? dice_.between(0, 5) : 0;
     for (std::size_t place = shape.size(); place-- > 0;) {
-      const std::size_t dimension = (place + turn) % shape.size();
+      const std::size_t dimension = (place + rotation) % shape.size();
       if (is_view && dice_.one_in(8)) stored[dimension] = 1;
       const int step = is_view ? dice_.between(1, 2) : 1;
       const bool is_reversed = is_view && dice_.one_in(4);
@@ -199,7 +199,7 @@ class Product {
     return is_view ? x.broadcast(shape) : x;
   }
 
-  /// Beside exact weights, values that narrowing keeps whatever its blocks are.
+  /// Beside exact weights, values that 8-bit activations keep whatever its blocks are.
   float draw_input() {
     if (!is_lossless_) return dice_.bell();
     const float sign = dice_.sign();
@@ -240,7 +240,7 @@ class Product {
     const Tensor input = arena_.mirror(x);
     const Tensor& values = weights_.values;
     // A small term's error can come from a large neighbour: through a scale that they share when
-    // narrowed, or an offset that is summed apart. Only in a short row does that add much.
+    // quantised, or an offset that is summed apart. Only in a short row does that add much.
     const bool errors_spread = weights_.has_offsets || options_.activations != Activations::kExact;
     const Sums sums =
         plain_product(input, options_.transposed ? values.permute({1, 0}) : values, bias_, experts_,

@@ -86,9 +86,9 @@ TEST_F(Pool, PassesOnAnExceptionAndGoesOnWorking) {
 TEST_F(Pool, TakesCallsFromSeveralThreadsAndFromItsOwnTasks) {
   std::atomic<int> wrong = 0;
   const auto call = [&] {
-    for (int turn = 0; turn < 200; ++turn) {
+    for (int round = 0; round < 200; ++round) {
       parallel_for(3, 3,
-                   [&](std::int64_t, int) { wrong += runs_each_once(9, 2 + turn % 3) ? 0 : 1; });
+                   [&](std::int64_t, int) { wrong += runs_each_once(9, 2 + round % 3) ? 0 : 1; });
     }
   };
   {
@@ -156,6 +156,39 @@ TEST_F(Pool, AHostsExecutorReplacesIt) {
   set_executor(nullptr);
   EXPECT_TRUE(runs_each_once(100, 2));
   EXPECT_EQ(executor.calls, 0);
+}
+
+TEST_F(Pool, AScopedExecutorServesOnlyItsThreadWhileItLives) {
+  struct Counting final : Executor {
+    explicit Counting(int count) : size(count) {}
+    int threads() const override { return size; }
+    void run(int count, Work work, void* context) override {
+      ++runs;
+      for (int index = 0; index < count; ++index) work(context, index);
+    }
+    int size;
+    int runs = 0;
+  };
+  Counting global(3);
+  Counting outer(4);
+  Counting inner(5);
+  const auto run_loop = [] { EXPECT_TRUE(runs_each_once(100, threads())); };
+  set_executor(&global);
+  {
+    const ScopedExecutor outer_scope(outer);
+    {
+      const ScopedExecutor inner_scope(inner);
+      EXPECT_EQ(threads(), 5);
+      run_loop();
+    }
+    run_loop();
+    std::thread(run_loop).join();
+  }
+  run_loop();
+  EXPECT_EQ(inner.runs, 1);
+  EXPECT_EQ(outer.runs, 1);
+  EXPECT_EQ(global.runs, 2);
+  set_executor(nullptr);
 }
 
 class ControlGroups : public testing::Test {

@@ -138,7 +138,7 @@ INLINE Group group_at(Rows rows, uint chunk, uint column) {
 
 // The bits of a chunk from the multiple of 16 at or below `bit`. They hold the whole code that
 // starts at `bit`, and within the 23 bits of a float's mantissa.
-INLINE Words window_at(Rows rows, uint chunk, uint bit) {
+INLINE Words code_bits_at(Rows rows, uint chunk, uint bit) {
   const size_t word = (size_t)chunk * BITS + bit / 32;
   const Words low = LOAD(uint, rows, 0, word);
   if (bit % 32 < 16) return low;
@@ -167,20 +167,20 @@ INLINE Floats value_at(Rows rows, Floats zero, uint chunk, uint column) {
   return load_bf16(rows, 0, (size_t)chunk * CHUNK + column);
 #else
   const uint slot = column % STRANDS * (CHUNK / STRANDS) + column / STRANDS;
-  const Words window = window_at(rows, chunk, slot * BITS);
+  const Words code_bits = code_bits_at(rows, chunk, slot * BITS);
   const uint position = slot * BITS % 16;
   const uint mask = (1u << BITS) - 1;
 #if VALUES == VALUES_INTEGER
   // Under the exponent of 2^(23 − position), the mantissa bit at `position` is worth one. So the
   // code needs neither a shift nor a conversion, and the subtraction is exact.
   const uint power = rows.geometry.one + ((23 - position) << 23);
-  return as_floats((window & mask << position) | power) - (as_float(power) + zero);
+  return as_floats((code_bits & mask << position) | power) - (as_float(power) + zero);
 #elif VALUES == VALUES_TABLE
-  return look_up(rows.table, window >> position & mask);
+  return look_up(rows.table, code_bits >> position & mask);
 #elif VALUES == VALUES_E4M3
-  return from_e4m3(window >> position & mask);
+  return from_e4m3(code_bits >> position & mask);
 #else
-  return from_e5m2(window >> position & mask);
+  return from_e5m2(code_bits >> position & mask);
 #endif
 #endif
 }

@@ -3,8 +3,8 @@
 // beside them. Then each work-item multiplies 8 tokens by 8 rows in registers, which takes four
 // 16-byte reads of local memory for 64 multiply-adds.
 //
-// A work-item's tokens and rows are each two quads, half a tile apart, so that neighbouring items
-// read neighbouring banks. x is staged in quads of tokens: [⌈m / 4⌉][columns][4]. LANES is 1.
+// A work-item's tokens and rows are each two vec4s, half a tile apart, so that neighbouring items
+// read neighbouring banks. x is staged in vec4s of tokens: [⌈m / 4⌉][columns][4]. LANES is 1.
 
 #define ROW_ITEMS (ROWS / 8)
 #define TOKEN_ITEMS (TOKENS / 8)
@@ -18,7 +18,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
     global const uchar* restrict weights, Geometry geometry, global const uchar* restrict x,
     ulong x_offset, ulong m, RESULT_PARAMETERS) {
   local float4 weight_tile[CHUNK][ROWS / 4];
-  local float4 x_tile[TOKENS / 4][CHUNK + 1];  // One more puts each quad in other banks.
+  local float4 x_tile[TOKENS / 4][CHUNK + 1];  // One more puts each vec4 in other banks.
   local float table[TABLE_SIZE];
   load_table(table);
 
@@ -28,11 +28,11 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
   const uint token_tiles = (m + TOKENS - 1) / TOKENS;
   const ulong first_token = (ulong)((uint)get_group_id(0) % token_tiles) * TOKENS;
   const ulong first_row = (ulong)((uint)get_group_id(0) / token_tiles) * ROWS;
-  // A tile that overhangs the matrix repeats the last row or quad, and does not store the repeats.
+  // A tile that overhangs the matrix repeats the last row or vec4, and does not store the repeats.
   const uint last_row = min(geometry.rows - first_row, (ulong)ROWS) - 1;
-  const uint last_quad = (min(m - first_token, (ulong)TOKENS) - 1) / 4;
+  const uint last_vector = (min(m - first_token, (ulong)TOKENS) - 1) / 4;
   const ulong columns = geometry.chunks * CHUNK;
-  global const float4* x_quads = (global const float4*)(x + x_offset) + first_token / 4 * columns;
+  global const float4* x_vectors = (global const float4*)(x + x_offset) + first_token / 4 * columns;
 
   float4 sum[8][2];
 #pragma unroll
@@ -41,9 +41,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
   for (uint chunk = 0; chunk < (uint)geometry.chunks; ++chunk) {
 #pragma unroll
     for (uint first = 0; first < TOKENS / 4 * CHUNK; first += ITEMS) {
-      const uint quad = (first + item) / CHUNK;
+      const uint vector = (first + item) / CHUNK;
       const uint column = (first + item) % CHUNK;
-      x_tile[quad][column] = x_quads[min(quad, last_quad) * columns + chunk * CHUNK + column];
+      x_tile[vector][column] = x_vectors[min(vector, last_vector) * columns + chunk * CHUNK + column];
     }
     for (uint row = item; row < ROWS; row += ITEMS) {
       const Rows rows = rows_at(weights, geometry, first_row + min(row, last_row), table);

@@ -65,8 +65,8 @@ INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const
 // One more than a chunk puts each work-item's sums in other banks.
 #define PITCH (CHUNK + 1)
 
-// Adds up one token's sums over the group. Bands of CHUNK work-items come first, each into its
-// first item's place, so that the whole group has work.
+// Adds up one token's sums over the group. Each CHUNK work-items are summed first, into the place
+// of the first of them, so that the whole group has work.
 INLINE void sum_items(const float* sum, local float* parts, local float* totals) {
   const uint item = get_local_id(0);
   const uint items = get_local_size(0);
@@ -81,16 +81,16 @@ INLINE void sum_items(const float* sum, local float* parts, local float* totals)
     }
     parts[first * PITCH + task % CHUNK] = total;
   }
-  barrier(CLK_LOCAL_MEM_FENCE);  // The bands' sums are written.
+  barrier(CLK_LOCAL_MEM_FENCE);  // The partial sums are written.
   for (uint column = item; column < CHUNK; column += items) {
     float total = 0.0f;
     for (uint first = 0; first < items; first += CHUNK) total += parts[first * PITCH + column];
     totals[column] = total;
   }
-  barrier(CLK_LOCAL_MEM_FENCE);  // The bands' sums are read, and the totals written.
+  barrier(CLK_LOCAL_MEM_FENCE);  // The partial sums are read, and the totals written.
 }
 
-// Work-items take quads of rows in turn, and each keeps all TOKENS × CHUNK sums in registers.
+// Work-items take four rows at a time, and each keeps all TOKENS × CHUNK sums in registers.
 //
 // As floats, `scratch` is [items][PITCH].
 INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const float* table,

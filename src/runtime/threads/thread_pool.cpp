@@ -22,45 +22,45 @@ std::atomic<int> default_threads = 0;
 std::atomic<Executor*> host_executor = nullptr;
 thread_local Executor* scoped_executor = nullptr;
 /// Never destroyed: another thread may still be in a call while the process exits.
-std::atomic<ThreadTeam*> own_team = nullptr;
+std::atomic<WorkerPool*> own_pool = nullptr;
 
 /// Null where the library's own pool does the work.
 Executor* current_executor() {
   return scoped_executor != nullptr ? scoped_executor : host_executor.load();
 }
 
-/// A child of `fork` has none of the team's threads, and perhaps a lock that one of them held. So
-/// it abandons the team and later makes its own.
-void forget_team() {
-  own_team = nullptr;
+/// A child of `fork` has none of the pool's threads, and perhaps a lock that one of them held. So
+/// it abandons the pool and later makes its own.
+void forget_pool() {
+  own_pool = nullptr;
   default_threads = 0;
 }
 
 // Registered at load time, because a fork could also fall in the middle of a first call.
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, forget_team);
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, forget_pool);
 
-ThreadTeam& team() {
-  ThreadTeam* current = own_team;
+WorkerPool& pool() {
+  WorkerPool* current = own_pool;
   if (current != nullptr) return *current;
-  auto fresh = std::make_unique<ThreadTeam>();
-  return own_team.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+  auto fresh = std::make_unique<WorkerPool>();
+  return own_pool.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 
-/// The indices of one `parallel_for`, cut into a share for each worker. A worker that has finished
-/// its own takes from the others, so one that is slow, or never comes, delays nobody.
+/// The indices of one `parallel_for`, cut into a range for each worker. A worker that has finished
+/// its own steals from the others, so one that is slow, or never comes, delays nobody.
 class Loop {
  public:
   Loop(std::int64_t count, int workers, FunctionRef<void(std::int64_t, int)> task)
-      : share_count_(std::min(workers, kMostShares)), task_(task) {
-    for (int share = 0; share < share_count_; ++share) {
-      shares_[share].next = count * share / share_count_;
-      shares_[share].end = count * (share + 1) / share_count_;
+      : range_count_(std::min(workers, kMostRanges)), task_(task) {
+    for (int range = 0; range < range_count_; ++range) {
+      ranges_[range].next = count * range / range_count_;
+      ranges_[range].end = count * (range + 1) / range_count_;
     }
   }
 
   void work(int worker) noexcept {
     try {
-      for (int turn = 0; turn < share_count_; ++turn) drain((worker + turn) % share_count_, worker);
+      for (int step = 0; step < range_count_; ++step) drain((worker + step) % range_count_, worker);
     } catch (...) {
       if (!has_failed_.exchange(true)) failure_ = std::current_exception();
     }
@@ -71,26 +71,26 @@ class Loop {
   }
 
  private:
-  static constexpr int kMostShares = 64;
+  static constexpr int kMostRanges = 64;
 
-  /// A cache line each. `next` is a plain integer so that unused shares cost no initialisation.
-  struct alignas(64) Share {
+  /// A cache line each. `next` is a plain integer so that unused ranges cost no initialisation.
+  struct alignas(64) Range {
     std::int64_t next;
     std::int64_t end;
   };
 
-  void drain(int share, int worker) {
-    const std::atomic_ref next(shares_[share].next);
-    const std::int64_t end = shares_[share].end;
-    // Looking first keeps an empty share's line shared among the cores.
+  void drain(int range, int worker) {
+    const std::atomic_ref next(ranges_[range].next);
+    const std::int64_t end = ranges_[range].end;
+    // Looking first keeps an empty range's line shared among the cores.
     while (next.load(std::memory_order_relaxed) < end && !has_failed_) {
       const std::int64_t index = next.fetch_add(1, std::memory_order_relaxed);
       if (index < end) task_(index, worker);
     }
   }
 
-  std::array<Share, kMostShares> shares_;
-  int share_count_;
+  std::array<Range, kMostRanges> ranges_;
+  int range_count_;
   FunctionRef<void(std::int64_t, int)> task_;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
@@ -123,7 +123,7 @@ ScopedExecutor::ScopedExecutor(Executor& executor)
 ScopedExecutor::~ScopedExecutor() { scoped_executor = outer_; }
 
 void start_threads() {
-  if (current_executor() == nullptr) team().reserve(threads());
+  if (current_executor() == nullptr) pool().reserve(threads());
 }
 
 void parallel_for(std::int64_t count, int workers, FunctionRef<void(std::int64_t, int)> task) {
@@ -139,7 +139,7 @@ void parallel_for(std::int64_t count, int workers, FunctionRef<void(std::int64_t
   if (Executor* executor = current_executor()) {
     executor->run(workers, work, &loop);
   } else {
-    team().offer(workers, work, &loop);
+    pool().offer(workers, work, &loop);
   }
   loop.rethrow_failure();
 }

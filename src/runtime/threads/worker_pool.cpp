@@ -44,14 +44,14 @@ bool spin_until(const Condition& is_met, Manners manners) {
 // The sleeper writes the flag and then reads the condition; the waker does the reverse. Both orders
 // are sequentially consistent, so at least one of them sees the other's write.
 template <class Condition>
-void ThreadTeam::Waiter::sleep_until(const Condition& is_met) {
+void WorkerPool::Waiter::sleep_until(const Condition& is_met) {
   std::unique_lock lock(mutex);
   is_asleep = true;
   signal.wait(lock, is_met);
   is_asleep = false;
 }
 
-void ThreadTeam::Waiter::wake() {
+void WorkerPool::Waiter::wake() {
   if (!is_asleep) return;
   // The sleeper holds the mutex from setting the flag until it really waits.
   mutex.lock();
@@ -59,19 +59,19 @@ void ThreadTeam::Waiter::wake() {
   signal.notify_one();
 }
 
-void ThreadTeam::reserve(int count) {
+void WorkerPool::reserve(int count) {
   if (is_taken_.exchange(true)) return;
   grow(count);
   is_taken_ = false;
 }
 
-void ThreadTeam::grow(int count) {
+void WorkerPool::grow(int count) {
   try {
     while (std::ssize(helpers_) + 1 < count) {
       helpers_.reserve(count);
       auto helper = std::make_unique<Helper>();
       const int index = static_cast<int>(helpers_.size()) + 1;
-      std::thread(&ThreadTeam::serve, this, std::ref(*helper), index).detach();
+      std::thread(&WorkerPool::serve, this, std::ref(*helper), index).detach();
       helpers_.push_back(std::move(helper));
     }
   } catch (const std::exception&) {
@@ -79,7 +79,7 @@ void ThreadTeam::grow(int count) {
   }
 }
 
-void ThreadTeam::offer(int count, Executor::Work work, void* context) {
+void WorkerPool::offer(int count, Executor::Work work, void* context) {
   if (is_taken_.exchange(true)) return work(context, 0);
   grow(count);
   count_ = count;
@@ -105,7 +105,7 @@ void ThreadTeam::offer(int count, Executor::Work work, void* context) {
   is_taken_ = false;
 }
 
-void ThreadTeam::serve(Helper& helper, int index) {
+void WorkerPool::serve(Helper& helper, int index) {
   for (std::uint64_t seen = 0;;) {
     // On a core that another process wants, it is best to give way here, with no task in hand.
     const auto has_offer = [&] { return helper.offer != seen; };

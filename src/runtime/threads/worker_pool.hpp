@@ -11,16 +11,16 @@
 
 namespace subtile {
 
-/// Standing threads that help a caller with its work. They run until the process ends, so a team
+/// Standing threads that help a caller with its work. They run until the process ends, so a pool
 /// that has any must not be destroyed.
-class ThreadTeam {
+class WorkerPool {
  public:
   /// Starts threads until there are `count` with the caller, or the system allows no more.
   void reserve(int count);
 
-  /// Calls `work(context, 0)` and offers the indices from 1 to `count - 1` to the team. There is no
+  /// Calls `work(context, 0)` and offers the indices from 1 to `count - 1` to the pool. There is no
   /// barrier: a thread that has not begun when the caller's own call returns is left out, as is the
-  /// whole team while it serves another caller. So any one call must be able to do all the work.
+  /// whole pool while it serves another caller. So any one call must be able to do all the work.
   void offer(int count, Executor::Work work, void* context);
 
  private:
