@@ -44,7 +44,9 @@ endif()
 if(SUBTILE_LLAMA_SOURCE)
   add_subdirectory(integrations/ggml)
 endif()
-if(SUBTILE_INSTALL AND NOT SKBUILD)  # A wheel has a layout of its own.
+if(SKBUILD)
+  include(Wheel)
+elseif(SUBTILE_INSTALL)
   include(Install)
 endif()
 

@@ -10,6 +10,10 @@ set_target_properties(subtile_cli PROPERTIES INSTALL_RPATH $ORIGIN/${library_fro
 
 install(TARGETS subtile_cli)
 install(TARGETS subtile subtile_core EXPORT subtile-targets)
+if(TARGET ggml-subtile)
+  set_target_properties(ggml-subtile PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS ggml-subtile LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(DIRECTORY include/subtile TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)
 

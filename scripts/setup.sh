@@ -1,4 +1,4 @@
-# What scripts/run, scripts/test and .ci/run share. Everything here prints to stderr, so that
+# What the other scripts and .ci/run share. Everything here prints to stderr, so that
 # stdout is left to the program. Two variables steer it:
 #   SUBTILE_PRESET  one of CMakePresets.json; the default is release
 #   SUBTILE_VENV    the Python environment for tests; the default is build/venv
@@ -74,11 +74,14 @@ install_requirements() {
   touch "$stamp"
 }
 
+use_ccache() {
+  command -v ccache >/dev/null || return 0
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+}
+
 # configure [CMAKE_OPTION...]
 configure() {
-  if command -v ccache >/dev/null; then
-    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
-  fi
+  use_ccache
   say "configuring build/$preset"
   cmake -S "$root" --preset "$preset" "$@" | sed -n 's/^-- \(subtile: \)/\1/p' >&2
 }
@@ -89,12 +92,20 @@ compile() {
   cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$cores}" --target "$1" >&2
 }
 
-prepare_tests() {
+# What building the Python package needs.
+prepare_wheel() {
   install_build_packages
+  install_requirements "$root/python/requirements.txt"
+  [[ -e $("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    install_packages python3-dev
+}
+
+prepare_python_tests() { install_requirements "$root/tests/python/requirements.txt"; }
+
+prepare_tests() {
+  prepare_wheel
   install_packages ccache dpkg-dev file git libbenchmark-dev libgmock-dev libgtest-dev \
     ocl-icd-opencl-dev oclgrind pkgconf pocl-opencl-icd
   install_requirements "$root/tests/requirements.txt"
-  [[ -e $("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
-    install_packages python3-dev
   configure -DSUBTILE_BUILD_TESTS=ON -DSUBTILE_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
 }

@@ -1,7 +1,8 @@
-"""What the Python tests share: the built command, and the outside sample files."""
+"""What the Python tests share: the build, its command, and the outside sample files."""
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -42,6 +43,31 @@ class Command:
 @pytest.fixture(scope="session")
 def build_dir():
     return Path(os.environ.get("SUBTILE_BUILD_DIR", ROOT / "build/release")).resolve()
+
+
+@pytest.fixture(scope="session")
+def cmake_settings(build_dir):
+    """The build's CMake variables."""
+    cache = (build_dir / "CMakeCache.txt").read_text()
+    return dict(re.findall(r"^(\w+):\w+=(.*)$", cache, re.MULTILINE))
+
+
+@pytest.fixture
+def bare_machine(cmake_settings, tmp_path):
+    """The environment for building a copy of the sources as without a CUDA toolkit or OpenCL.
+
+    ccache knows the objects if the copy lies in `tmp_path` and is built two folders below itself.
+    """
+    shared = r"CMAKE_CXX_(COMPILER|COMPILER_LAUNCHER|FLAGS_RELEASE)|SUBTILE_WARNINGS_AS_ERRORS"
+    options = {name: text for name, text in cmake_settings.items() if re.fullmatch(shared, name)}
+    options |= {"CMAKE_CUDA_COMPILER": "NOTFOUND", "SUBTILE_OPENCL_INCLUDE_DIR": "OFF"}
+    toolchain = tmp_path / "toolchain.cmake"
+    toolchain.write_text("".join(f'set({n} "{v}" CACHE STRING "")\n' for n, v in options.items()))
+    return {
+        "CCACHE_BASEDIR": str(tmp_path),
+        "CMAKE_TOOLCHAIN_FILE": str(toolchain),
+        "SKBUILD_BUILD_DIR": "build/wheel",
+    }
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """A reader's folder: a copy of the checkout, built, with the files that the manual names."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -30,11 +29,9 @@ def write_model(path, kind):
 
 
 class Reader:
-    def __init__(self, folder, build_dir):
+    def __init__(self, folder, build_dir, settings):
         self.folder = folder
-        cache = (build_dir / "CMakeCache.txt").read_text()
-        #: The main build's CMake variables.
-        self.settings = dict(re.findall(r"^(\w+):\w+=(.*)$", cache, re.MULTILINE))
+        self.settings = settings
         programs = [build_dir, Path(sys.executable).parent, os.environ["PATH"]]
         self.environment = os.environ | {
             "PATH": os.pathsep.join(map(str, programs)),
@@ -61,9 +58,11 @@ class Reader:
 
 
 @pytest.fixture
-def reader(tmp_path, build_dir):
+def reader(tmp_path, build_dir, cmake_settings):
     folder = tmp_path / "subtile"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+    shutil.copytree(
+        ROOT, folder, ignore=shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
+    )
     (folder / "build").mkdir()
     (folder / "build/release").symlink_to(build_dir)
     (folder / "subtile").symlink_to(".")
@@ -72,7 +71,7 @@ def reader(tmp_path, build_dir):
     write_model(folder / "model-f16.gguf", gguf.GGMLQuantizationType.F16)
     layers.gptq().write(folder / "gptq-model")
     np.save(folder / "images.npy", np.zeros((2, 3, 4, 5), np.uint8))
-    return Reader(folder, build_dir)
+    return Reader(folder, build_dir, cmake_settings)
 
 
 @pytest.fixture(scope="session")

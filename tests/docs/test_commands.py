@@ -47,19 +47,11 @@ def obstacle(command, device_kinds):
 
 
 @pytest.fixture
-def builder(reader, tmp_path):
-    """A reader whose builds of the library are those of tests/install, which ccache knows."""
-    shared = ["CMAKE_CXX_COMPILER", "CMAKE_CXX_COMPILER_LAUNCHER", "SUBTILE_WARNINGS_AS_ERRORS"]
-    options = {name: reader.settings[name] for name in shared if name in reader.settings}
-    options |= {"CMAKE_CUDA_COMPILER": "NOTFOUND", "SUBTILE_OPENCL_INCLUDE_DIR": "OFF"}
-    toolchain = tmp_path / "toolchain.cmake"
-    toolchain.write_text("".join(f'set({n} "{v}" CACHE STRING "")\n' for n, v in options.items()))
+def builder(reader, bare_machine):
+    """A reader who can build the library from cached objects."""
     if shutil.which("ccache"):
         reader.environment["CCACHE_DIR"] = reader.run("ccache", "--get-config=cache_dir").strip()
-    reader.environment |= {
-        "CCACHE_BASEDIR": str(tmp_path),
-        "CMAKE_TOOLCHAIN_FILE": str(toolchain),
-        "SKBUILD_BUILD_DIR": "build/wheel",
+    reader.environment |= bare_machine | {
         # pip finds the build tools and PyTorch here, and downloads nothing. Its 0 means "yes".
         "PIP_NO_BUILD_ISOLATION": "0",
         "PYTHONPATH": sysconfig.get_path("purelib"),

@@ -1,8 +1,4 @@
-"""Every way of installing, each used from outside the checkout.
-
-Those that compile the library do so as on a machine without a CUDA toolkit or OpenCL headers. They
-build two folders below their sources, as the presets do, so that ccache knows the objects.
-"""
+"""Every way of installing, each used from outside the checkout."""
 
 import os
 import re
@@ -11,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +17,7 @@ from safetensors.numpy import save_file
 ROOT = Path(__file__).parents[2]
 CONSUMER = Path(__file__).with_name("consumer")
 WHAT_IS_OFF = ["the CUDA back end is off", "the OpenCL back end is off"]
+WEIGHTS = np.arange(64 * 32, dtype=np.float32).reshape(64, 32) % 7
 
 
 def run(*command, **options):
@@ -35,29 +33,16 @@ def run(*command, **options):
     return result.stdout
 
 
-@pytest.fixture(scope="module")
-def settings(build_dir):
-    """The main build's CMake variables."""
-    cache = (build_dir / "CMakeCache.txt").read_text()
-    return dict(re.findall(r"^(\w+):\w+=(.*)$", cache, re.MULTILINE))
-
-
 @pytest.fixture(autouse=True)
-def _outside(tmp_path, monkeypatch, settings):
+def _outside(tmp_path, monkeypatch, bare_machine):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setenv("CCACHE_BASEDIR", str(tmp_path))
-    monkeypatch.setenv("CMAKE_GENERATOR", "Ninja")
-    monkeypatch.setenv("CXX", settings["CMAKE_CXX_COMPILER"])
-
-
-@pytest.fixture(scope="module")
-def bare_machine(settings):
-    shared = ["CMAKE_CXX_COMPILER_LAUNCHER", "SUBTILE_WARNINGS_AS_ERRORS"]
-    options = [f"-D{name}={settings[name]}" for name in shared if name in settings]
-    return [*options, "-DCMAKE_CUDA_COMPILER=NOTFOUND", "-DSUBTILE_OPENCL_INCLUDE_DIR=OFF"]
+    for name, text in (bare_machine | {"TMPDIR": tmp_path, "CMAKE_GENERATOR": "Ninja"}).items():
+        monkeypatch.setenv(name, str(text))
+    shutil.copy(ROOT / "examples/multiply.c", tmp_path)
+    save_file({"w": WEIGHTS}, "model.safetensors")
+    np.save("x.npy", WEIGHTS[:3])
 
 
 @pytest.fixture(scope="module")
@@ -79,65 +64,82 @@ def repository(tmp_path_factory):
 
 
 def assert_command_multiplies(command):
-    weights = np.arange(64 * 32, dtype=np.float32).reshape(64, 32) % 7
-    save_file({"w": weights}, "model.safetensors")
-    np.save("x.npy", weights[:3])
     arguments = "matmul model.safetensors --tensor w --input x.npy --output y.npy --device cpu"
     run(command, *arguments.split())
-    np.testing.assert_array_equal(np.load("y.npy"), weights[:3] @ weights.T)
+    np.testing.assert_array_equal(np.load("y.npy"), WEIGHTS[:3] @ WEIGHTS.T)
 
 
-def assert_consumer_runs(folder, *options):
-    output = run("cmake", "-S", CONSUMER, "-B", folder, *options)
-    run("cmake", "--build", folder)
-    run(folder / "uses_core")
-    run(folder / "uses_library")
-    return output
+def assert_c_multiplies(program, **options):
+    assert float(run(program, "model.safetensors", "w", **options).split()[-1]) < 2e-3
 
 
-def assert_pkg_config_builds(prefix, settings):
+def assert_cmake_finds(prefix, settings):
+    """From C++, and from a project that has no C++ compiler."""
+    options = [f"-DCMAKE_{name}_FLAGS={settings['CMAKE_CXX_FLAGS']}" for name in ("C", "CXX")]
+    options.append(f"-DCMAKE_PREFIX_PATH={prefix}")
+    for folder, extra in (("cpp", []), ("c", [f"-DC_SOURCE={Path('multiply.c').resolve()}"])):
+        run("cmake", "-S", CONSUMER, "-B", folder, *options, *extra)
+        run("cmake", "--build", folder)
+    run("cpp/uses_core")
+    run("cpp/uses_library")
+    assert_c_multiplies("c/uses_c")
+
+
+def assert_pkg_config_finds(prefix, settings):
     (description,) = prefix.rglob("subtile.pc")
-    environment = os.environ | {"PKG_CONFIG_PATH": str(description.parent)}
+    environment = os.environ | {
+        "PKG_CONFIG_PATH": str(description.parent),
+        "LD_LIBRARY_PATH": str(description.parent.parent),
+    }
     flags = shlex.split(run("pkg-config", "--cflags", "--libs", "subtile", env=environment))
     flags += shlex.split(settings["CMAKE_CXX_FLAGS"])
-    for command in (
-        [os.environ["CXX"], "-std=c++20", CONSUMER / "uses_library.cpp"],
-        [settings["CMAKE_C_COMPILER"], "-std=c99", CONSUMER / "uses_c.c"],
-    ):
-        run(*command, *flags, "-o", "program")
-        run("./program", env=os.environ | {"LD_LIBRARY_PATH": str(description.parent.parent)})
+    run(settings["CMAKE_CXX_COMPILER"], "-std=c++20", CONSUMER / "uses_library.cpp", *flags)
+    run("./a.out", env=environment)
+    run(settings["CMAKE_C_COMPILER"], "-std=c99", "multiply.c", *flags)
+    assert_c_multiplies("./a.out", env=environment)
 
 
-def test_cmake_install_can_be_moved(build_dir, settings, tmp_path):
+def library_found_by(binary, name):
+    return Path(re.search(rf"{name}\S* => (\S+)", run("ldd", binary))[1]).resolve()
+
+
+def assert_plug_in_comes_along(prefix, settings):
+    plug_ins = list(prefix.rglob("libggml-subtile.so"))
+    assert len(plug_ins) == bool(settings["SUBTILE_LLAMA_SOURCE"])
+    assert all(library_found_by(each, "libsubtile").is_relative_to(prefix) for each in plug_ins)
+
+
+def test_cmake_install_can_be_moved(build_dir, cmake_settings, tmp_path):
     run("cmake", "--install", build_dir, "--prefix", tmp_path / "installed")
     prefix = (tmp_path / "installed").rename(tmp_path / "moved")
     assert_command_multiplies(prefix / "bin/subtile")
-    flags = f"-DCMAKE_CXX_FLAGS={settings['CMAKE_CXX_FLAGS']}"
-    assert_consumer_runs(tmp_path / "consumer", f"-DCMAKE_PREFIX_PATH={prefix}", flags)
-    options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_C_FLAGS={settings['CMAKE_CXX_FLAGS']}"]
-    run("cmake", "-S", CONSUMER, "-B", "only-c", "-DONLY_C=ON", *options)
-    run("cmake", "--build", "only-c")
-    run("only-c/uses_c")
-    assert_pkg_config_builds(prefix, settings)
+    assert_cmake_finds(prefix, cmake_settings)
+    assert_plug_in_comes_along(prefix, cmake_settings)
 
 
-def test_debian_package(build_dir, settings, tmp_path):
+def test_debian_package(build_dir, cmake_settings, tmp_path):
     if shutil.which("dpkg-shlibdeps") is None:
         pytest.skip("needs dpkg-dev")
-    run("cpack", "--config", build_dir / "CPackConfig.cmake", "-B", tmp_path)
+    configuration = ["--config", build_dir / "CPackConfig.cmake", "-B", tmp_path]
+    # Compressing the CUDA kernels would take most of the time.
+    run("cpack", *configuration, "-D", "CPACK_DEBIAN_COMPRESSION_TYPE=none")
     (package,) = tmp_path.glob("subtile_*.deb")
     dependencies = run("dpkg-deb", "--field", package, "Depends")
     assert "libfmt" in dependencies
     assert not re.search("cuda|nvidia|opencl", dependencies)
     run("dpkg-deb", "--extract", package, "root")
-    assert_command_multiplies(tmp_path / "root/usr/bin/subtile")
-    assert_pkg_config_builds(tmp_path / "root/usr", settings)
+    prefix = tmp_path / "root/usr"
+    assert_command_multiplies(prefix / "bin/subtile")
+    assert_pkg_config_finds(prefix, cmake_settings)
+    assert_plug_in_comes_along(prefix, cmake_settings)
 
 
-def test_fetch_content(repository, bare_machine, tmp_path):
-    options = [f"-DREPOSITORY={repository.as_uri()}", "-DCMAKE_BUILD_TYPE=Release", *bare_machine]
+def test_fetch_content(repository, tmp_path):
+    """tests/docs builds the compiled library in this way, from the manual's lines."""
     headers = tmp_path / "headers"
-    run("cmake", "-S", CONSUMER, "-B", headers, "-DHEADERS_ONLY=ON", *options)
+    options = [f"-DREPOSITORY={repository.as_uri()}", "-DHEADERS_ONLY=ON"]
+    output = run("cmake", "-S", CONSUMER, "-B", headers, *options)
+    assert all(notice in output for notice in WHAT_IS_OFF)
     run("cmake", "--build", headers)
     run(headers / "uses_core")
     assert [path.name for path in headers.rglob("*.o")] == ["uses_core.cpp.o"]
@@ -145,51 +147,42 @@ def test_fetch_content(repository, bare_machine, tmp_path):
     assert not (tmp_path / "prefix").exists()
     run("cmake", headers, *(f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("fmt", "CLI11")))
 
-    clone = headers / "_deps/subtile-src"
-    options.append(f"-DFETCHCONTENT_SOURCE_DIR_SUBTILE={clone}")
-    output = assert_consumer_runs(clone / "build/consumer", *options)
-    assert all(notice in output for notice in WHAT_IS_OFF)
 
-
-@pytest.fixture
-def environment(tmp_path, bare_machine, monkeypatch):
-    """An empty Python environment's programs."""
-    monkeypatch.setenv("CMAKE_ARGS", " ".join(bare_machine))
-    monkeypatch.setenv("SKBUILD_BUILD_DIR", "build/wheel")
+def assert_pip_installs(what):
+    """Into an empty environment. Gives pip's output and the package's folder."""
     run(sys.executable, "-m", "venv", "--without-pip", "environment")
-    return tmp_path / "environment/bin"
-
-
-def pip_install(environment, what):
-    pip = [sys.executable, "-m", "pip", "--python", environment / "python"]
-    return run(*pip, "install", "--verbose", what)
-
-
-def assert_package_works(environment):
+    python = Path("environment/bin/python").absolute()
+    output = run(sys.executable, "-m", "pip", "--python", python, "install", "--verbose", what)
     job = (
         "import subtile\n"
         "w = subtile.prepare(subtile.load('model.safetensors')['w'], 'cpu')\n"
         "subtile.save('z.npy', subtile.matmul(subtile.load('x.npy')['x'], w))\n"
         "print(subtile.__version__, *subtile.devices())\n"
     )
-    assert_command_multiplies(environment / "subtile")
+    assert_command_multiplies(python.with_name("subtile"))
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert run(environment / "python", "-c", job).split() == [version, "cpu"]
+    assert run(python, "-c", job).split() == [version, "cpu"]
     np.testing.assert_array_equal(np.load("z.npy"), np.load("y.npy"))
-    (package,) = environment.parent.glob("lib/*/site-packages/subtile")
-    assert all((package / name).exists() for name in ("py.typed", "_core.pyi", "torch/_swap.py"))
+    (package,) = Path("environment").resolve().glob("lib/*/site-packages/subtile")
+    sources = ROOT / "python/subtile"
+    wanted = [*sources.rglob("*.py"), sources / "py.typed", sources / "_core.pyi"]
+    assert [path for path in wanted if not (package / path.relative_to(sources)).exists()] == []
+    return output, package
 
 
-def test_wheel_from_the_source_distribution(repository, environment, tmp_path):
-    output = run(sys.executable, "-m", "build", "--no-isolation", "--outdir=dist", repository)
-    assert "Building wheel from sdist" in output
+def test_a_portable_wheel_from_the_source_distribution(repository, tmp_path):
+    run(sys.executable, "-m", "build", "--no-isolation", "--sdist", "--outdir=.", repository)
+    run("tar", "--extract", "--file", *tmp_path.glob("subtile-*.tar.gz"))
+    (script,) = tmp_path.glob("subtile-*/scripts/wheel")
+    run(script, "-DSUBTILE_CUDA=OFF", env=os.environ | {"SUBTILE_VENV": sys.prefix})
+    (wheel,) = tmp_path.glob("subtile-*/dist/*.whl")
+    assert "-cp311-abi3-manylinux_" in wheel.name
+    assert "subtile/_core.abi3.so" in zipfile.ZipFile(wheel).namelist()
+    _, package = assert_pip_installs(wheel)
+    for binary in (package / "_core.abi3.so", package / "native/subtile"):
+        assert library_found_by(binary, "libfmt").is_relative_to(package.parent)
+
+
+def test_pip_install_from_git(repository):
+    output, _ = assert_pip_installs(f"git+{repository.as_uri()}")
     assert all(notice in output for notice in WHAT_IS_OFF)
-    (wheel,) = tmp_path.glob("dist/*.whl")
-    pip_install(environment, wheel)
-    assert_package_works(environment)
-
-
-def test_pip_install_from_git(repository, environment):
-    output = pip_install(environment, f"git+{repository.as_uri()}")
-    assert all(notice in output for notice in WHAT_IS_OFF)
-    assert_package_works(environment)

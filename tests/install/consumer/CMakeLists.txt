@@ -1,9 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 
-if(ONLY_C)
+if(DEFINED C_SOURCE)
   project(consumer LANGUAGES C)
   find_package(subtile 0.1 REQUIRED)
-  add_executable(uses_c uses_c.c)
+  add_executable(uses_c ${C_SOURCE})
   target_link_libraries(uses_c PRIVATE subtile::subtile)
   return()
 endif()
