@@ -102,10 +102,11 @@ TEST_P(Features, AGateMultipliesOneHalfByTheOther) {
     for (const Gate gate : {Gate::kSilu, Gate::kGelu, Gate::kGeluTanh}) {
       for (const char* format : kInputFormats) {
         const Tensor x = bell_input(m, 384).as(format);
-        expect_product(
-            moved(x), weights,
-            {.bias = moved(dense_tensor(bias, {n})), .gate = gate, .accumulate = ++variant % 2 == 0},
-            gated(plain_product(x, source, bias), n, gate));
+        expect_product(moved(x), weights,
+                       {.bias = moved(dense_tensor(bias, {n})),
+                        .gate = gate,
+                        .accumulate = ++variant % 2 == 0},
+                       gated(plain_product(x, source, bias), n, gate));
       }
     }
   }
@@ -377,7 +378,8 @@ TEST_P(Features, RoutingWeightsSumATokensExperts) {
       for (std::size_t i = 0; i < experts.size(); ++i) experts[i] = kCycle[i % kCycle.size()];
       const Tensor routing = random({m, top_k}, "f32", 7);
       for (const Extents& shape : {Extents{m, k}, Extents{m, top_k, k}}) {
-        const Tensor x = bell_input(rows_of(shape), k).as(kInputFormats[++variant % 3]).reshape(shape);
+        const Tensor x =
+            bell_input(rows_of(shape), k).as(kInputFormats[++variant % 3]).reshape(shape);
         MatmulOptions options{.bias = moved(bias),
                               .experts = moved(dense_tensor(experts, {m, top_k}, "i32")),
                               .routing_weights = moved(routing)};

@@ -112,7 +112,7 @@ def test_includes_follow_the_order(sources):
         ("src/ops/new.cpp", "cpu/backend.hpp", "only the table"),
         ("src/ops/new.cpp", "CL/opencl.h", "a vendor's header"),
         ("cli/new.cpp", "../src/runtime/tensor.hpp", "the public API"),
-        ("python/bindings/new.cpp", "subtile/detail/spare.hpp", "the public API"),
+        ("python/bindings/new.cpp", "subtile/detail/export.hpp", "the public API"),
         ("src/metal/new.cpp", "runtime/backend.hpp", "in no folder of the table"),
     ],
 )

@@ -43,7 +43,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
     for (uint first = 0; first < TOKENS / 4 * CHUNK; first += ITEMS) {
       const uint vector = (first + item) / CHUNK;
       const uint column = (first + item) % CHUNK;
-      x_tile[vector][column] = x_vectors[min(vector, last_vector) * columns + chunk * CHUNK + column];
+      x_tile[vector][column] =
+          x_vectors[min(vector, last_vector) * columns + chunk * CHUNK + column];
     }
     for (uint row = item; row < ROWS; row += ITEMS) {
       const Rows rows = rows_at(weights, geometry, first_row + min(row, last_row), table);
