@@ -32,7 +32,7 @@ if(NOT SKBUILD)
 endif()
 
 include(Dependencies)
-if(fmt_FOUND AND RapidJSON_FOUND)
+if(fmt_FOUND AND RapidJSON_FOUND AND Eigen3_FOUND)
   add_subdirectory(src ${exclusion})
   if(CLI11_FOUND)
     add_subdirectory(cli ${exclusion})

@@ -50,7 +50,7 @@ install_packages() {
 
 # What the library and the command need.
 install_build_packages() {
-  local names=(libcli11-dev libfmt-dev opencl-c-headers rapidjson-dev)
+  local names=(libcli11-dev libeigen3-dev libfmt-dev opencl-c-headers rapidjson-dev)
   command -v "${CXX:-c++}" >/dev/null || names+=(g++)
   command -v cmake >/dev/null || names+=(cmake)
   command -v ninja >/dev/null || names+=(ninja-build)

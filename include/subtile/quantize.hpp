@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <subtile/detail/export.hpp>
 #include <subtile/tensor.hpp>
@@ -14,8 +15,26 @@ namespace subtile {
 /// format cannot hold.
 SUBTILE_API Tensor quantize(const Tensor& tensor, const Format& format);
 
+/// What is known of the x that weights `[..., K]` will multiply. Each is of any real type, on any
+/// device, and in any unit. For a stack `[E, N, K]`, a leading extent E gives each expert its own.
+/// Set its fields by name: later versions add more.
+struct QuantizeOptions {
+  /// `[K]`: the mean square of each column of x, as in llama.cpp's importance matrices. Scales are
+  /// chosen to be most exact in the columns that matter most. It defaults to the diagonal of
+  /// `covariance`.
+  std::optional<Tensor> importance;
+  /// `[K, K]`: the mean of `x·xᵀ`. Each column's rounding error is made up for by the columns that
+  /// are rounded after it, which is the GPTQ method. It may be singular.
+  std::optional<Tensor> covariance;
+};
+
+/// Quantises so that products lose the least, on the host's threads. The result is an ordinary
+/// tensor of that format. Plain elements are just rounded.
+SUBTILE_API Tensor quantize(const Tensor& tensor, const Format& format,
+                            const QuantizeOptions& options);
+
 /// The values of a view of any format as a dense f16, bf16 or f32 tensor on the same device,
-/// rounded to nearest even. Unlike `copy`, it makes a value that is too large infinite.
+/// rounded as `copy` rounds.
 SUBTILE_API Tensor dequantize(const Tensor& tensor, const Format& format = "f32");
 
 /// A tensor on the CPU for tests and benchmarks, the same for the same seed. Plain floats are

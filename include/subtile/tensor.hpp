@@ -84,8 +84,10 @@ SUBTILE_API Tensor view(void* data, Extents shape, const Format& format, Device 
                         std::shared_ptr<void> owner = {});
 
 /// Copies between views of one shape, of any two formats on any two devices, and changes no other
-/// bit. Values round to nearest even and saturate. A copy within one device is queued on the
-/// stream; any other is complete on return. Throws if the two share some elements but not all.
+/// bit. Values round to nearest even. One that is too large becomes infinite, or saturates in a
+/// type without infinity. A copy within one device is queued on the stream; any other is complete
+/// on return. Throws, and writes nothing, if the two share some elements but not all, or if a
+/// quantised target cannot hold a value.
 SUBTILE_API void copy(const Tensor& target, const Tensor& source, Stream stream = {});
 
 /// The tensor on `device`: itself if it is there already, and otherwise a dense copy.

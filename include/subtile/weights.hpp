@@ -83,6 +83,11 @@ SUBTILE_API std::int64_t prepared_bytes(const Tensor& tensor, Device device);
 /// count: this is the size for shuffled columns in whole groups, which is what GPTQ writes.
 SUBTILE_API std::int64_t prepared_bytes(const Extents& shape, const Format& format, Device device);
 
+/// The packed tensor again: on the CPU, in the weights' format, with exactly their values, and with
+/// the bytes that were prepared wherever the format has only one way to spell those values. Throws
+/// for a slice, join or group that no tensor of the format can hold. It waits for the device.
+SUBTILE_API Tensor unprepare(const Weights& weights);
+
 /// The values of prepared weights as a dense f16, bf16 or f32 tensor on their device.
 SUBTILE_API Tensor dequantize(const Weights& weights, const Format& format = "f32",
                               Stream stream = {});

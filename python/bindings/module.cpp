@@ -180,8 +180,12 @@ void bind_tensors(nb::module_& module) {
       "to", [](const Tensor& tensor, Name device) { return to(tensor, device); }, Unlocked());
   module.def("dense", [](const Tensor& tensor) { return dense(tensor); }, Unlocked());
   module.def(
-      "quantize", [](const Tensor& tensor, Name format) { return quantize(tensor, format); },
-      Unlocked());
+      "quantize",
+      [](const Tensor& tensor, Name format, const std::optional<Tensor>& importance,
+         const std::optional<Tensor>& covariance) {
+        return quantize(tensor, format, {importance, covariance});
+      },
+      "tensor"_a, "format"_a, "importance"_a.none(), "covariance"_a.none(), Unlocked());
   module.def(
       "dequantize", [](const Tensor& tensor, Name format) { return dequantize(tensor, format); },
       Unlocked());
@@ -233,6 +237,7 @@ void bind_weights(nb::module_& module) {
     const ReleasedGil unlocked;
     gather_rows(weights, source, target, stream_of(stream));
   });
+  module.def("unprepare", unprepare, Unlocked());
   module.def("join", [](const std::vector<Weights>& parts) { return join(parts); }, Unlocked());
   module.def(
       "dequantize_weights",

@@ -23,7 +23,7 @@ from subtile._products import (
     prepared_bytes,
     workspace_bytes,
 )
-from subtile._tensors import copy, dense, dequantize, empty, quantize, random, to, view
+from subtile._tensors import copy, dense, dequantize, empty, quantize, random, to, unprepare, view
 
 __all__ = [
     "Array",
@@ -57,6 +57,7 @@ __all__ = [
     "threads",
     "to",
     "to_dlpack",
+    "unprepare",
     "view",
     "workspace_bytes",
 ]

@@ -50,11 +50,26 @@ def dense(array: Array) -> Tensor:
     return tensor if tensor.is_dense else run_in_order(_core.dense, tensor)
 
 
-def quantize(array: Array, format: str) -> Tensor:
-    """Encodes an array along its last dimension, on its own device."""
+def quantize(
+    array: Array, format: str, *, importance: Array | None = None, covariance: Array | None = None
+) -> Tensor:
+    """Encodes an array along its last dimension, into a tensor on its own device.
+
+    For weights `[..., K]`, `importance` is the mean square of each of the K columns of their inputs,
+    and guides the choice of scales. With the inputs' `covariance`, `[K, K]`, each column also makes
+    up for the rounding errors of others. A stack `[E, N, K]` may have one of either for each expert.
+    """
     tensor = from_dlpack(resolved(array))
-    result = run_in_order(_core.quantize, tensor, format)
+    statistics = [
+        None if each is None else from_dlpack(resolved(each)) for each in (importance, covariance)
+    ]
+    result = run_in_order(_core.quantize, tensor, format, *statistics)
     return tensor if result.format == tensor.format else result
+
+
+def unprepare(weights: Weights) -> Tensor:
+    """The packed tensor that prepared weights hold, on the CPU and in their format."""
+    return run_in_order(_core.unprepare, weights)
 
 
 def dequantize(source: Array | Weights, format: str = "f32") -> Tensor:

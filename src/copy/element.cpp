@@ -34,7 +34,7 @@ constexpr NamedKind kKinds[] = {{"f32", kIeee, 23, 127},
 
 }  // namespace
 
-Element element_of(const Format& format, Overflow overflow) {
+Element element_of(const Format& format) {
   NamedKind found{.kind = format.name().starts_with('i') ? kSigned : kUnsigned};
   for (const NamedKind& named : kKinds) {
     if (named.name == format.name()) found = named;
@@ -44,9 +44,7 @@ Element element_of(const Format& format, Overflow overflow) {
   std::uint64_t largest = low_bits(bits) >> (has_sign ? 1 : 0);
   if (found.kind == kIeee) largest -= std::uint64_t{1} << found.mantissa_bits;
   if (found.kind == kNanOnly || found.kind == kPowerOfTwo) largest -= 1;
-  const bool overflows = found.kind == kIeee && overflow == Overflow::kIsInfinite;
-  return {found.kind, bits,    found.mantissa_bits,
-          found.bias, largest, largest + (overflows ? 1 : 0)};
+  return {found.kind, bits, found.mantissa_bits, found.bias, largest};
 }
 
 }  // namespace subtile

@@ -6,10 +6,7 @@
 
 namespace subtile {
 
-/// What a finite value becomes that is too large for a float with infinities.
-enum class Overflow { kSaturates, kIsInfinite };
-
 /// Describes a format of plain elements.
-portable::Element element_of(const Format& format, Overflow overflow = Overflow::kSaturates);
+portable::Element element_of(const Format& format);
 
 }  // namespace subtile

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstdlib>
 #include <limits>
 
@@ -18,7 +17,7 @@ constexpr std::int64_t kFullRunBits = 8 * 128;
 constexpr int kFewestBusyThreads = 16;
 
 /// Short rows that are neighbours in the target lie far apart in the source. After a run of them,
-/// this turns to their neighbours in the source, so that both sides use whole cache lines.
+/// the walk goes on to their neighbours in the source, so that both sides use whole cache lines.
 void interleave_short_rows(std::vector<Axis>& axes) {
   if (axes.size() < 3 || axes.size() == portable::kMostAxes) return;
   const auto distance = [](const Axis& axis) { return std::abs(axis.source_step); };
@@ -34,10 +33,10 @@ void interleave_short_rows(std::vector<Axis>& axes) {
   axes.insert(axes.begin() + 3, rest);
 }
 
-/// The power of two that covers `count` in pieces of `piece`, up to `most`.
-int threads_for(std::int64_t count, int piece, int most) {
+/// The power of two of threads that covers `count` if each takes `each`, up to `most`.
+int threads_for(std::int64_t count, int each, int most) {
   return static_cast<int>(
-      std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(divide_up(count, piece)), most));
+      std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(divide_up(count, each)), most));
 }
 
 std::optional<int> real_of(const portable::Element& type) {
@@ -47,12 +46,6 @@ std::optional<int> real_of(const portable::Element& type) {
 }
 
 }  // namespace
-
-float limit_of(const portable::Element& real) {
-  if (real.overflow != real.largest) return std::numeric_limits<float>::max();
-  const portable::Number largest = decode_element(real, real.largest);
-  return std::ldexp(static_cast<float>(largest.significand), largest.exponent);
-}
 
 std::optional<portable::ConversionJob> plan_conversion(const CopyPlan& plan) {
   const portable::CopyJob& copy = plan.job;
@@ -70,7 +63,7 @@ std::optional<portable::ConversionJob> plan_conversion(const CopyPlan& plan) {
   std::vector<Axis> axes = axes_of(copy.walk);
   axes[0] = {row.extent / 8, 0, 8 * row.source_step, 8 * row.target_step};
   return {{make_walk(axes), copy.source_bit, copy.target_bit, copy.from, copy.to,
-           plan.source_alignment, from.value_or(0), to.value_or(0), to ? limit_of(copy.to) : 0}};
+           plan.source_alignment, from.value_or(0), to.value_or(0)}};
 }
 
 std::optional<RowsLaunch> plan_rows(const CopyPlan& plan) {

@@ -18,12 +18,9 @@ struct RowsLaunch {
 /// For `kRows` that are whole bytes and convert nothing.
 std::optional<RowsLaunch> plan_rows(const CopyPlan& plan);
 
-/// For `kRows` of whole, aligned octets: from up to 8 bits to 8, 16 or 32, or among f16, bf16 and
+/// For `kRows` of whole, aligned vec8s: from up to 8 bits to 8, 16 or 32, or among f16, bf16 and
 /// f32.
 std::optional<portable::ConversionJob> plan_conversion(const CopyPlan& plan);
-
-/// The largest magnitude that a finite f32 keeps on its way to f16, bf16 or f32.
-float limit_of(const portable::Element& real);
 
 struct TilesLaunch {
   portable::TilesJob job;

@@ -17,7 +17,9 @@ endforeach()
 
 target_sources(subtile_internal PRIVATE
   backend.cpp
-  copier.cu
+  copy/copier.cu
+  copy/dequantize.cu
+  copy/quantize.cu
   cost_model.cpp
   fitted_costs.cpp
   kernel_table.cpp
@@ -50,5 +52,5 @@ endif()
 # The static runtime finds the driver when it is first used, so the library loads without one.
 target_link_libraries(subtile_internal PUBLIC CUDA::cudart_static)
 # The quantiser and the lowering of scales must round each step as the host's do.
-set_source_files_properties(copier.cu kernels/packing.cu TARGET_DIRECTORY subtile_internal
-  PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(copy/dequantize.cu copy/quantize.cu kernels/packing.cu
+  TARGET_DIRECTORY subtile_internal PROPERTIES COMPILE_OPTIONS --fmad=false)

@@ -148,7 +148,7 @@ class LoweredPatch {
       if (count > 0) {
         const std::int64_t stored = shared_->stored_rows[row];
         const std::int64_t first = std::int64_t{first_column_} * width + 8 * index;
-        octet = job_.columns == nullptr ? fields.octet(stored, first)
+        octet = job_.columns == nullptr ? fields.vec8(stored, first)
                                         : gather(stored, first_column_, 8 * index, count);
         octet &= ~std::uint64_t{0} >> 8 * (8 - count);
       }
@@ -207,7 +207,7 @@ class LoweredPatch {
     each_item(team, round_up(octets, 8), true, [&](int row, int index) {
       if (row >= rows_ || index >= octets) return;
       store_octet(blocks(row), index,
-                  job_.terms.codes.octet(shared_->stored_rows[row], first + 8 * index));
+                  job_.terms.codes.vec8(shared_->stored_rows[row], first + 8 * index));
     });
     each_item(team, count, false, [&](int row, int index) {
       if (row < rows_) visit([&]<class Block>(Block*) { lower_block<Block>(row, index); });

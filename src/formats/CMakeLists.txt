@@ -2,10 +2,11 @@ set(sources
   bit_stream.cpp
   safetensors/bitsandbytes.cpp
   elements.cpp
-  quantize/fitting.cpp
+  quantize/host.cpp
+  quantize/importance.cpp
+  safetensors/array_codec.cpp
   safetensors/fp4.cpp
   safetensors/fp8.cpp
-  ggml/encode.cpp
   ggml/types.cpp
   groups.cpp
   safetensors/integer_matrix.cpp
@@ -15,10 +16,11 @@ set(sources
   registry.cpp
   scale_array.cpp
   selection.cpp
+  store.cpp
   stored_form.cpp)
 target_sources(subtile_internal PRIVATE ${sources})
 
-# No fused multiply-add, so that every machine decodes and writes the same bits. No traps, so that
-# loops with conditional float arithmetic, such as the conversion of halves, can be vectorised.
+# No fused multiply-add, so that every machine decodes and writes the same bits. No traps and no
+# errno, so that loops with square roots or conditional float arithmetic can be vectorised.
 set_source_files_properties(${sources} TARGET_DIRECTORY subtile_internal PROPERTIES
-  COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
+  COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math;-fno-math-errno")

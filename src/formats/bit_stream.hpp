@@ -20,7 +20,7 @@ SUBTILE_HOST_DEVICE T load_at(std::span<const std::byte> array, std::int64_t ind
 }
 
 template <class T>
-void store_at(std::span<std::byte> array, std::int64_t index, const T& value) {
+SUBTILE_HOST_DEVICE void store_at(std::span<std::byte> array, std::int64_t index, const T& value) {
   std::memcpy(array.data() + index * sizeof value, &value, sizeof value);
 }
 

@@ -12,6 +12,7 @@
 
 #include "formats/encoding.hpp"
 #include "formats/lowering.hpp"
+#include "formats/quantize/quantizer.hpp"
 
 namespace subtile {
 
@@ -25,12 +26,18 @@ struct PackedMatrix {
 };
 
 /// Consecutive rows of values to encode.
-struct Band {
+struct RowBlock {
   std::int64_t first_row = 0;
   std::int64_t rows = 0;
   std::span<const float> values;
   /// The largest magnitude in the whole tensor, for a codec with `has_tensor_scale`.
   float largest = 0;
+  /// Empty, or how much each value's squared error counts. All are above zero.
+  std::span<const float> weights;
+
+  std::span<const float> weights_of(std::size_t first, std::size_t count) const {
+    return weights.empty() ? weights : weights.subspan(first, count);
+  }
 };
 
 /// The values that a format can be asked to encode.
@@ -48,10 +55,11 @@ struct CodecTraits {
   std::int64_t block_size = 1;
   bool is_quantized = true;
   bool is_writable = false;
-  /// Whether the parts hold bands of rows in order, apart from what belongs to no row.
+  /// Whether every part holds the rows in order, apart from tables and the like that all rows
+  /// share.
   bool is_row_major = true;
-  /// Bands start on multiples of this many rows, so that no two share a scale or a byte.
-  std::int64_t band_rows = 1;
+  /// Row blocks start on multiples of this many rows, so that no two share a scale or a byte.
+  std::int64_t row_multiple = 1;
   /// Set for the three types that activations can have.
   std::optional<Real> real;
   /// The width of a plain element, and 0 in a quantised format.
@@ -91,13 +99,29 @@ class detail::Codec {
   /// Fills the matrix with random codes under scales of ordinary size.
   virtual void randomize(const PackedMatrix& matrix, std::uint64_t seed) const = 0;
 
-  /// The quantiser of a writable format. The caller has checked the values against `range`, and
-  /// may encode several bands at once. The first band also writes what belongs to no row.
-  virtual void encode(const Band& band, const PackedMatrix& matrix) const = 0;
+  /// The small parts that a lowering does not hold as they are, such as group indices, a table or a
+  /// tensor's scale. Prepared weights keep a copy of them for `store`.
+  virtual std::vector<int> side_parts(std::int64_t /*columns*/) const { return {}; }
+
+  /// The inverse of `lower`, for some rows of a matrix that starts as zeros but for its side parts.
+  /// Several calls may run at once if they start on multiples of 32 rows. If the format cannot hold
+  /// `source`, this throws or writes other values.
+  virtual void store(const Lowering& source, std::int64_t first_row, std::int64_t rows,
+                     const PackedMatrix& matrix) const;
+
+  /// How `encode` chooses scales and codes in rows of that length. Plain elements have none.
+  virtual std::optional<Quantizer> quantizer(std::int64_t /*columns*/) const { return {}; }
+
+  /// Quantises into a writable format. The caller has checked the values against `range`, and may
+  /// encode several row blocks at once. The first also writes what all rows share.
+  virtual void encode(const RowBlock& block, const PackedMatrix& matrix) const = 0;
 
  private:
   CodecTraits traits_;
 };
+
+/// The error for lowered weights that are no matrix of that format.
+[[noreturn]] void fail_to_store(const Codec& codec);
 
 /// The codec of that name, in any letter case. Throws, listing the known names, if there is none.
 std::shared_ptr<const Codec> find_codec(std::string_view name);

@@ -120,7 +120,7 @@ class ElementCodec final : public DescribedCodec {
       : DescribedCodec({.name = type.name,
                         .is_quantized = false,
                         .is_writable = type.write != nullptr,
-                        .band_rows = type.bits % 8 == 0 ? 1 : 8,
+                        .row_multiple = type.bits % 8 == 0 ? 1 : 8,
                         .real = real,
                         .element_bits = type.bits,
                         .ggml_type = ggml_type,
@@ -168,8 +168,8 @@ class ElementCodec final : public DescribedCodec {
     }
   }
 
-  void encode(const Band& band, const PackedMatrix& matrix) const override {
-    type_.write(band.values, band.first_row * matrix.columns, type_.bits, matrix.parts.front());
+  void encode(const RowBlock& block, const PackedMatrix& matrix) const override {
+    type_.write(block.values, block.first_row * matrix.columns, type_.bits, matrix.parts.front());
   }
 
  private:

@@ -60,17 +60,41 @@ struct Fields {
 
   SUBTILE_HOST_DEVICE std::uint32_t at(std::int64_t row, std::int64_t column) const {
     const auto [index, shift] = is_transposed ? locate(column, row) : locate(row, column);
-    std::uint32_t field = word(index);
-    const bool borrows = is_less_one && (bits & (bits - 1)) == 0;
-    if (borrows) field += ~0U / mask();
-    field >>= shift;
+    std::uint32_t field = (word(index) + word_bias()) >> shift;
     if (shift + bits > kWordBits) field |= word(index + word_stride) << (kWordBits - shift);
-    if (is_less_one && !borrows) ++field;
-    return (field & mask()) ^ flip;
+    return ((field + field_bias()) & mask()) ^ flip;
+  }
+
+  /// The reverse, for bytes that may be written. On the host, no other thread may be writing the
+  /// same words. On a device they may, and the words are aligned and whole.
+  SUBTILE_HOST_DEVICE void set(std::int64_t row, std::int64_t column, std::uint32_t value) const {
+    const auto [index, shift] = is_transposed ? locate(column, row) : locate(row, column);
+    const std::uint32_t field = ((value ^ flip) - field_bias()) & mask();
+    replace_bits(index, mask() << shift, field << shift);
+    if (const int done = kWordBits - shift; done < bits)
+      replace_bits(index + word_stride, mask() >> done, field >> done);
+  }
+
+  /// Whether each row is a plain stream of fields that starts on a byte, with pairs swapped or not.
+  SUBTILE_HOST_DEVICE bool has_streams() const {
+    return has_contiguous_rows() && line_bits % 8 == 0 && !is_padded && !is_less_one &&
+           order != Order::kEvenFirst;
+  }
+
+  /// Where `has_streams`: sets the eight fields of a row from `first`, a multiple of 8.
+  SUBTILE_HOST_DEVICE void set_vec8(std::int64_t row, std::int64_t first,
+                                    const std::uint8_t* values) const {
+    const int swap = order == Order::kSwappedPairs ? 1 : 0;
+    std::uint64_t fields = 0;
+    SUBTILE_UNROLL
+    for (int i = 0; i < 8; ++i) fields |= std::uint64_t{values[i] ^ flip} << (i ^ swap) * bits;
+    std::byte* const target = writable() + (row * line_bits + first * bits) / 8;
+    for (int byte = 0; byte < bits; ++byte)
+      target[byte] = static_cast<std::byte>(fields >> 8 * byte);
   }
 
   /// The eight fields of a row from `first`, one in each byte. Pairs that are swapped stay whole.
-  SUBTILE_HOST_DEVICE std::uint64_t octet(std::int64_t row, std::int64_t first) const {
+  SUBTILE_HOST_DEVICE std::uint64_t vec8(std::int64_t row, std::int64_t first) const {
     std::uint64_t fields = 0;
     if (is_transposed || is_padded || is_less_one || order == Order::kEvenFirst) {
       for (int i = 0; i < 8; ++i) fields |= std::uint64_t{at(row, first + i)} << 8 * i;
@@ -120,6 +144,26 @@ struct Fields {
     for (int byte = 0; byte < 4 && byte < left; ++byte)
       value |= std::uint32_t{load_at<std::uint8_t>(bytes, 4 * index + byte)} << 8 * byte;
     return value;
+  }
+
+  /// What undoes `is_less_one`: it is added to a word if fields borrow, and otherwise to a field.
+  SUBTILE_HOST_DEVICE bool borrows() const { return is_less_one && (bits & (bits - 1)) == 0; }
+  SUBTILE_HOST_DEVICE std::uint32_t word_bias() const { return borrows() ? ~0U / mask() : 0; }
+  SUBTILE_HOST_DEVICE std::uint32_t field_bias() const { return is_less_one && !borrows() ? 1 : 0; }
+
+  SUBTILE_HOST_DEVICE std::byte* writable() const { return const_cast<std::byte*>(bytes.data()); }
+
+  SUBTILE_HOST_DEVICE void replace_bits(std::int64_t index, std::uint32_t which,
+                                        std::uint32_t value) const {
+#ifdef __CUDA_ARCH__
+    auto* const target = reinterpret_cast<std::uint32_t*>(writable()) + index;
+    atomicXor(target, (*target ^ value) & which);
+#else
+    const std::uint32_t changed = (((word(index) + word_bias()) & ~which) | value) - word_bias();
+    const std::int64_t left = std::ssize(bytes) - 4 * index;
+    for (int byte = 0; byte < 4 && byte < left; ++byte)
+      writable()[4 * index + byte] = static_cast<std::byte>(changed >> 8 * byte);
+#endif
   }
 
   SUBTILE_HOST_DEVICE std::uint64_t spread(std::uint64_t fields) const {

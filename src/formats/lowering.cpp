@@ -50,6 +50,16 @@ double weight_value(const Encoding& encoding, const LoweredRow& row, std::int64_
                        row.super_minimums[superblock] * minimum);
 }
 
+std::vector<std::int64_t> lowered_places(const LoweredMatrix& matrix) {
+  std::vector<std::int64_t> places(matrix.source_columns);
+  for (std::int64_t column = 0; column < matrix.columns; ++column) {
+    const std::int64_t source =
+        matrix.column_sources.empty() ? column : matrix.column_sources[column];
+    if (source >= 0) places[source] = column;
+  }
+  return places;
+}
+
 std::unique_ptr<Lowering> lower_to_f32(const Codec& codec, const PackedMatrix& matrix) {
   const auto lower_row = [&codec, matrix](std::int64_t row, LoweredRow& target) {
     std::vector<float> values(matrix.columns);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "formats/encoding.hpp"
+#include "formats/lowered_block.hpp"
 
 namespace subtile {
 
@@ -25,6 +26,16 @@ struct LoweredRow {
 /// `T[code] − zero` for one column.
 float code_value(const Encoding& encoding, const LoweredRow& row, std::int64_t column);
 
+/// The formula for the columns of one group in one superblock, as `scale · code_value − offset`.
+inline GroupParameters affine_of(const Encoding& encoding, const LoweredRow& row,
+                                 std::int64_t group, std::int64_t superblock) {
+  const float scale = row.factor * row.super_scales[superblock] * row.scales[group];
+  const float unit = encoding.offsets == Offsets::kZeroPoints
+                         ? scale
+                         : row.factor * row.super_minimums[superblock];
+  return {scale, unit * row.offsets[group]};
+}
+
 /// The whole formula for one column, slowly.
 double weight_value(const Encoding& encoding, const LoweredRow& row, std::int64_t column);
 
@@ -41,6 +52,9 @@ struct LoweredMatrix {
   /// any finite value. Act-order is sorted this way, and odd groups are padded.
   std::vector<std::int32_t> column_sources;
 };
+
+/// The lowered column of each column of x.
+std::vector<std::int64_t> lowered_places(const LoweredMatrix& matrix);
 
 /// A matrix of some format, read as rows of one `Encoding`. It borrows the matrix's bytes.
 class Lowering {

@@ -1,6 +1,5 @@
 #include "formats/scale_array.hpp"
 
-#include "formats/quantize/fitting.hpp"
 #include "formats/random.hpp"
 
 namespace subtile {
@@ -17,23 +16,11 @@ void ScaleArray::read(std::int64_t first, std::int64_t stride, std::span<float> 
   });
 }
 
-void ScaleArray::write(std::int64_t index, float scale) const {
-  visit_number([&]<class Number>(Number) { store_at(bytes_, index, Number(scale)); });
-}
-
 void ScaleArray::randomize(float reach, bool is_signed, std::uint64_t seed) const {
   Random random(seed);
   for (std::int64_t index = 0; index < std::ssize(bytes_) / bytes_of(type_); ++index) {
     write(index, (is_signed ? random.signed_peak() : random.peak()) / reach);
   }
-}
-
-float storable_scale(Scales type, float ideal) {
-  if (type == Scales::kF16) return round_scale<half_t>(ideal);
-  if (type == Scales::kBF16) return round_scale<bfloat16_t>(ideal);
-  if (type != Scales::kE8M0) return ideal;
-  const float nearest = float_ue8m0_t(ideal);
-  return nearest < ideal ? 2 * nearest : nearest;
 }
 
 float largest_value(Scales type, float reach) {

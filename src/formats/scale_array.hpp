@@ -27,7 +27,9 @@ class ScaleArray {
   /// Reads the scales at `first`, `first + stride` and so on.
   void read(std::int64_t first, std::int64_t stride, std::span<float> scales) const;
   /// Rounds to nearest.
-  void write(std::int64_t index, float scale) const;
+  SUBTILE_HOST_DEVICE void write(std::int64_t index, float scale) const {
+    visit_number([&](auto number) { store_at(bytes_, index, decltype(number)(scale)); });
+  }
   /// Scales under which a level of `reach` is a weight near 1.
   void randomize(float reach, bool is_signed, std::uint64_t seed) const;
 
@@ -46,9 +48,6 @@ class ScaleArray {
   std::span<std::byte> bytes_;
   Scales type_ = Scales::kF32;
 };
-
-/// The scale of f16, bf16, f32 or E8M0 that a quantiser uses in place of `ideal`.
-float storable_scale(Scales type, float ideal);
 
 /// The largest value under such scales, where the largest level is `reach`.
 float largest_value(Scales type, float reach);

@@ -75,10 +75,14 @@ class GatheringLowering final : public Lowering {
 
 }  // namespace
 
-std::unique_ptr<Lowering> DescribedCodec::lower(const PackedMatrix& matrix) const {
-  std::optional<StoredForm> found = form(matrix, [](std::span<const std::byte> part) {
+std::optional<StoredForm> DescribedCodec::host_form(const PackedMatrix& matrix) const {
+  return form(matrix, [](std::span<const std::byte> part) {
     return std::vector(part.begin(), part.end());
   });
+}
+
+std::unique_ptr<Lowering> DescribedCodec::lower(const PackedMatrix& matrix) const {
+  std::optional<StoredForm> found = host_form(matrix);
   if (!found) return lower_to_f32(*this, matrix);
   if (found->columns.empty()) return std::make_unique<InOrderLowering>(std::move(*found));
   return std::make_unique<GatheringLowering>(std::move(*found));
@@ -87,7 +91,7 @@ std::unique_ptr<Lowering> DescribedCodec::lower(const PackedMatrix& matrix) cons
 RowReader::RowReader(const StoredTerms& terms)
     : terms_(terms), serial_number_(++last_serial_number) {}
 
-void RowReader::read(std::int64_t row, const RowTerms& target) const {
+void RowReader::read(std::int64_t row, const UnpackedRow& target) const {
   read_codes(row, target.codes);
   const StoredScales& scales = terms_.scales;
   if (scales.groups_sharing == 1 && scales.nested.codes.empty()) {
@@ -144,16 +148,16 @@ std::span<const std::uint32_t> RowReader::word_column(std::int64_t index, std::i
     std::uint64_t serial_number = 0;
     std::int64_t first = 0;
     std::vector<std::uint32_t> words;
-  } kept;
+  } cache;
   const std::span<const std::byte> stored = terms_.codes.bytes;
   const std::int64_t height = std::ssize(stored) / kWordBytes / width;
   // An odd number of cache lines apart, so that the columns do not evict each other.
   const std::int64_t pitch = round_up(height, 32) + 16;
   const std::int64_t first = index / neighbours * neighbours;
-  if (kept.serial_number != serial_number_ || kept.first != first) {
+  if (cache.serial_number != serial_number_ || cache.first != first) {
     const std::int64_t count = std::min<std::int64_t>(neighbours, width - first);
-    kept.words.resize(count * pitch);
-    std::uint32_t* const words = kept.words.data();
+    cache.words.resize(count * pitch);
+    std::uint32_t* const words = cache.words.data();
     for (std::int64_t line = 0; line < height; ++line) {
       // The hardware does not follow a stride of more than a page.
       __builtin_prefetch(&stored[(std::min(line + 16, height - 1) * width + first) * kWordBytes]);
@@ -161,10 +165,10 @@ std::span<const std::uint32_t> RowReader::word_column(std::int64_t index, std::i
         words[i * pitch + line] = load_at<std::uint32_t>(stored, line * width + first + i);
       }
     }
-    kept.serial_number = serial_number_;
-    kept.first = first;
+    cache.serial_number = serial_number_;
+    cache.first = first;
   }
-  return std::span(kept.words).subspan((index - first) * pitch, height);
+  return std::span(cache.words).subspan((index - first) * pitch, height);
 }
 
 }  // namespace subtile

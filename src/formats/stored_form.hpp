@@ -1,7 +1,7 @@
 #pragma once
 
-// A format as data: where a matrix's codes and terms lie in its parts. The host lowers rows from
-// this description, and a device's kernel reads the same one, so neither knows any format.
+// A format as data: where a matrix's codes and quantisation parameters lie in its parts. The host
+// and a device's kernels read and write rows through this description, so neither knows any format.
 
 #include <cstddef>
 #include <cstdint>
@@ -42,9 +42,24 @@ struct StoredScales {
     return (rows_sharing == 1 ? row : row / rows_sharing) * row_stride;
   }
 
+  SUBTILE_HOST_DEVICE std::int64_t index_of(std::int64_t row, std::int64_t group) const {
+    const std::int64_t index = first_of(row) + group * group_stride;
+    return groups_sharing == 1 ? index : index / groups_sharing;
+  }
+
+  /// Only the first of the rows and groups that share a scale writes it. Nested scales stay.
+  SUBTILE_HOST_DEVICE void set(std::int64_t row, std::int64_t group, float scale) const {
+    const bool is_first_row =
+        row_stride == 0 ? row == 0 : rows_sharing == 1 || row % rows_sharing == 0;
+    const bool is_first_group =
+        group_stride == 0 ? group == 0
+                          : groups_sharing == 1 || (first_of(row) + group) % groups_sharing == 0;
+    if (is_first_row && is_first_group && nested.codes.empty())
+      array.write(index_of(row, group), scale);
+  }
+
   SUBTILE_HOST_DEVICE float at(std::int64_t row, std::int64_t group) const {
-    std::int64_t index = first_of(row) + group * group_stride;
-    if (groups_sharing != 1) index /= groups_sharing;
+    const std::int64_t index = index_of(row, group);
     if (nested.codes.empty()) return array[index];
     return load_at<float>(nested.table, load_at<std::uint8_t>(nested.codes, index)) *
                load_at<float>(nested.scales, index / Nested::kBlock) +
@@ -52,7 +67,8 @@ struct StoredScales {
   }
 };
 
-/// The bytes of a matrix, wherever they are. Terms that its encoding lacks are left out.
+/// Where the terms of `Encoding`'s formula lie in a matrix's bytes, on the host or a device. Those
+/// that its encoding lacks are left out.
 struct StoredTerms {
   /// Codes wider than 8 bits, and blocks, are described as rows of bytes. Transposed codes never
   /// cross words, and only they are in `kEvenFirst` order.
@@ -88,24 +104,33 @@ class DescribedCodec : public Codec {
   /// ones that shape the form, such as a table, are read through `fetch`.
   virtual std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch fetch) const = 0;
 
-  /// Lowers the form. A codec of blocks has its own.
+  /// These two go through the form. A codec of blocks has its own.
   std::unique_ptr<Lowering> lower(const PackedMatrix& matrix) const override;
+  void store(const Lowering& source, std::int64_t first_row, std::int64_t rows,
+             const PackedMatrix& matrix) const override;
+
+ protected:
+  /// For a matrix on the host.
+  std::optional<StoredForm> host_form(const PackedMatrix& matrix) const;
 };
 
 /// One row in its format's own order: a code a column, and a scale and a zero point a group.
-struct RowTerms {
+struct UnpackedRow {
   std::span<std::uint8_t> codes;
   /// Empty if the format has none, as are the zero points.
   std::span<float> scales;
   std::span<float> zero_points;
 };
 
-/// Reads whole rows of terms on the host, quickly. The bytes must not change between calls.
+/// Writes one row on the host. A zero point that the whole tensor shares is left as it is.
+void write_row(const StoredTerms& terms, std::int64_t row, const UnpackedRow& source);
+
+/// Reads whole rows on the host, quickly. The bytes must not change between calls.
 class RowReader {
  public:
   explicit RowReader(const StoredTerms& terms);
 
-  void read(std::int64_t row, const RowTerms& target) const;
+  void read(std::int64_t row, const UnpackedRow& target) const;
 
  private:
   void read_codes(std::int64_t row, std::span<std::uint8_t> codes) const;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "formats/encoding.hpp"
+#include "formats/quantize/quantizer.hpp"
 
 namespace subtile {
 
@@ -16,6 +17,15 @@ constexpr Encoding e2m1_encoding(int group, Scales scales) {
           .has_factors = true};
 }
 inline constexpr float kE2m1Factor = 0.5F;
+
+constexpr bool is_e2m1(const Encoding& encoding) {
+  return encoding.table == e2m1_encoding(encoding.group, encoding.scales).table;
+}
+
+/// The nearest power of two may clip the largest value, and the next one does not.
+inline constexpr Search kMxfp4Search{.above = 1};
+/// E4M3 has eight scales an octave. These put the largest value between 7 and a little under 4.
+inline constexpr Search kNvfp4Search{.below = 1, .above = 5};
 
 /// The next value of MXFP4 is beyond f32.
 inline constexpr float kLargestMxfp4 = 0x1.8p127F;

@@ -10,8 +10,7 @@ endforeach()
 file(CONFIGURE OUTPUT generated/kernel_texts.inc CONTENT "@kernel_texts@" @ONLY)
 
 # The copy kernels, after the text that they share with the other back ends, become kCopyText.
-set(shared element walk general jobs tiles octets scales dequantize dequantize_levels levels
-           quantize fit_groups fit_superblocks)
+set(shared element walk general jobs tiles convert)
 list(TRANSFORM shared REPLACE "(.+)" "../copy/portable/\\1.h")
 set(copy_text "")
 foreach(file kernels/portable.cl ${shared} kernels/copy.cl)

@@ -18,11 +18,10 @@ namespace {
 
 using portable::Axis;
 
-// A kernel takes its job and up to five buffers.
+// A kernel takes its job and up to three buffers.
 static_assert(std::max({sizeof(portable::CopyJob), sizeof(portable::RowsJob),
-                        sizeof(portable::TilesJob), sizeof(portable::ConversionJob),
-                        sizeof(portable::BlockJob)}) +
-                  5 * sizeof(cl_ulong) <=
+                        sizeof(portable::TilesJob), sizeof(portable::ConversionJob)}) +
+                  3 * sizeof(cl_ulong) <=
               kArgumentBytes);
 
 constexpr int kMostItems = 256;
@@ -135,7 +134,7 @@ class OpenClCopier final : public Copier {
                   rows->job);
     } else if (const auto conversion = plan_conversion(plan)) {
       launch(find_kernel("convert_rows", "CONVERT"), queue,
-             divide_up(conversion->walk.count, int{portable::kOctetsOfThread}), *conversion, target,
+             divide_up(conversion->walk.count, int{portable::kVec8sOfThread}), *conversion, target,
              source);
     } else if (const auto tiles = find_tiles(plan)) {
       tile_kernel(plan).launch(queue, tiles->tiles * tiles->threads, tiles->threads, tiles->job,
@@ -163,40 +162,6 @@ class OpenClCopier final : public Copier {
   }
 
   bool can_transfer(const CopyPlan& plan) override { return find_rectangle(plan).has_value(); }
-
-  bool has_doubles() override {
-    const auto device = session_.queue({}).getInfo<CL_QUEUE_DEVICE>();
-    return device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_khr_fp64") != std::string::npos;
-  }
-
-  void convert_blocks(const BlockPlan& plan, Stream stream) override {
-    const bool quantizes = plan.kernel >= BlockKernel::kQuantizeGroup;
-    const auto part = [&](int index) {
-      return session_.buffer(plan.parts[index], "a quantised tensor",
-                             quantizes ? Access::kReadAndWrite : Access::kRead);
-    };
-    const cl::CommandQueue queue = session_.queue(stream);
-    const cl::Buffer values = session_.buffer(plan.values, "a tensor of values",
-                                              quantizes ? Access::kRead : Access::kWrite);
-    const std::int64_t count = plan.job.walk.count;
-    if (quantizes) {
-      const std::string function = plan.kernel == BlockKernel::kQuantizeGroup ? "quantize_group"
-                                   : plan.kernel == BlockKernel::kFitGroup    ? "fit_group"
-                                                                              : "fit_superblock";
-      launch(find_kernel("quantize_blocks", "QUANTIZE " + function), queue, count, plan.job, values,
-             part(0), part(1), part(2), session_.buffer(plan.findings, "a quantiser's findings"));
-    } else if (plan.kernel == BlockKernel::kDequantizeLevels) {
-      launch(find_kernel("dequantize_blocks", "DEQUANTIZE_LEVELS"), queue, count, plan.job, values,
-             part(0), part(1), part(2));
-    } else {
-      // A CPU would take longer to compile each format's own kernel than that could save.
-      const std::string format =
-          session_.properties().is_cpu ? "job.format" : std::to_string(plan.job.format);
-      launch(find_kernel("dequantize_blocks", "DEQUANTIZE " + format), queue,
-             divide_up(count, int{portable::kOctetsOfThread}), plan.job, values, part(0), part(1),
-             part(2));
-    }
-  }
 
  private:
   template <class... Arguments>

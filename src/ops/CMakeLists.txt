@@ -1,6 +1,5 @@
 target_sources(subtile_internal PRIVATE
   matmul/benchmark.cpp
-  copy/block_plan.cpp
   matmul/call.cpp
   matmul/check.cpp
   convert/convert.cpp
@@ -15,7 +14,11 @@ target_sources(subtile_internal PRIVATE
   copy/row_chunks.cpp
   prepare/prepare.cpp
   print.cpp
-  copy/quantize.cpp
+  copy/quantized.cpp
+  quantize/error_feedback.cpp
+  quantize/linear_algebra.cpp
+  quantize/quantize.cpp
+  prepare/unprepare.cpp
   convert/relative_error.cpp
   prepare/source.cpp
   copy/transfer.cpp
@@ -23,3 +26,7 @@ target_sources(subtile_internal PRIVATE
   prepare/weights.cpp)
 set_property(SOURCE version.cpp TARGET_DIRECTORY subtile_internal APPEND PROPERTY
   COMPILE_DEFINITIONS SUBTILE_VERSION="${PROJECT_VERSION}")
+# Only this file sees Eigen, which stays off OpenMP's threads.
+get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
+set_source_files_properties(quantize/linear_algebra.cpp TARGET_DIRECTORY subtile_internal PROPERTIES
+  COMPILE_OPTIONS "-isystem;${eigen}" COMPILE_DEFINITIONS "EIGEN_DONT_PARALLELIZE;EIGEN_MPL2_ONLY")

@@ -13,7 +13,7 @@
 #include "runtime/tensor.hpp"
 #ifdef SUBTILE_WITH_CUDA
 #include "cuda/backend.hpp"
-#include "cuda/copier.hpp"
+#include "cuda/copy/copier.hpp"
 #endif
 #ifdef SUBTILE_WITH_OPENCL
 #include "opencl/backend.hpp"

@@ -105,7 +105,8 @@ std::optional<Extents> strides_after_reshape(const Extents& old_shape, const Ext
 bool has_separate_slices(const Extents& shape, const Format& format) {
   const CodecTraits& traits = format.codec().traits();
   const Extents slice(shape.begin() + 1, shape.end());
-  if (slice.empty() || !traits.is_row_major || rows_of(slice) % traits.band_rows != 0) return false;
+  if (slice.empty() || !traits.is_row_major || rows_of(slice) % traits.row_multiple != 0)
+    return false;
   std::vector<std::int64_t> sizes = part_bytes(slice, format);
   for (std::int64_t& size : sizes) size *= shape.front();
   return sizes == part_bytes(shape, format);

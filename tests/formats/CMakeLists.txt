@@ -1,3 +1,3 @@
 subtile_add_test(formats_test
-  SOURCES codec_test.cpp layout_test.cpp quantize_test.cpp
+  SOURCES calibrated_test.cpp codec_test.cpp layout_test.cpp quantize_test.cpp unprepare_test.cpp
   LIBRARIES subtile_internal)

@@ -15,12 +15,6 @@ using testing::HasSubstr;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-std::vector<Format> quantizers() {
-  std::vector<Format> all = all_formats();
-  std::erase_if(all, [](const Format& one) { return !one.is_writable() || !one.is_quantized(); });
-  return all;
-}
-
 double distance(const Floats& actual, const Floats& expected) {
   double misses = 0;
   double squares = 0;
@@ -90,15 +84,15 @@ TEST(Quantize, WritesEveryByteAndTheSameOnesOnAnyThreads) {
     const Extents shape{141, round_up(243, format.block_size())};
     // Plain integers get values that they hold.
     const Floats values = values_of(random(shape, format.is_quantized() ? Format("f32") : format));
-    const Tensor in_one_band = empty(shape, format);
-    const PackedMatrix matrix = packed_matrix(in_one_band);
+    const Tensor in_one_call = empty(shape, format);
+    const PackedMatrix matrix = packed_matrix(in_one_call);
     for (const std::span<std::byte> part : matrix.parts) std::ranges::fill(part, std::byte{0xA5});
     const auto [lowest, highest] = std::ranges::minmax(values);
     format.codec().encode({0, shape[0], values, std::max(-lowest, highest)}, matrix);
-    EXPECT_TRUE(parts_of(quantize(dense(shape, values), format)) == parts_of(in_one_band))
+    EXPECT_TRUE(parts_of(quantize(dense(shape, values), format)) == parts_of(in_one_call))
         << format.name();
     if (!format.is_quantized()) {
-      EXPECT_TRUE(are_equal(values_of(in_one_band), values)) << format.name();
+      EXPECT_TRUE(are_equal(values_of(in_one_call), values)) << format.name();
     }
   }
   set_threads(0);

@@ -92,4 +92,11 @@ inline std::string sample_path(const std::string& name) {
 /// `formats()` with real values, and every variant of each family.
 std::vector<Format> all_formats();
 
+/// Those of them that are quantised and can be written.
+inline std::vector<Format> quantizers() {
+  std::vector<Format> all = all_formats();
+  std::erase_if(all, [](const Format& one) { return !one.is_writable() || !one.is_quantized(); });
+  return all;
+}
+
 }  // namespace subtile::test

@@ -64,7 +64,7 @@ class SyntheticCodec final : public Codec {
   }
 
   void randomize(const PackedMatrix&, std::uint64_t) const override { fail("it is read-only"); }
-  void encode(const Band&, const PackedMatrix&) const override { fail("it is read-only"); }
+  void encode(const RowBlock&, const PackedMatrix&) const override { fail("it is read-only"); }
 
  private:
   Synthetic data_;

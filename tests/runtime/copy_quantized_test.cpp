@@ -14,16 +14,16 @@ namespace {
 using ::testing::ElementsAre;
 using QuantizedCopy = DeviceTest;
 
-// clang-format off: a list. Only the last has no kernel.
+// clang-format off: a list. No kernel writes the last.
 constexpr const char* kWritten[] = {
     "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl",
     "iq4_xs", "int4g128", "int3g32", "int8", "int1g64", "int4g32-bf16", "int6-f32", "uint4g64",
     "uint3g32-bf16", "uint8-f32", "uint1g128", "mxfp4", "nvfp4", "mxfp4-safetensors",
     "nvfp4-modelopt", "nvfp4-compressed", "nf4", "fp8", "fp8-tensor", "fp8g32x128-e8m0",
-    "fp8g32-e5m2-f16", "fp8g8-bf16", "int4g48"};
+    "fp8g32-e5m2-f16", "fp8g16-bf16", "int4g48-gidx"};
 // clang-format on
 
-TEST(CopyOnCpu, DequantizesMoreThanOnePiece) {
+TEST(CopyOnCpu, DequantizesMoreThanOneChunk) {
   const Tensor blocks = random({2, 4100, 1024}, "q4_0");
   const Tensor target = empty(blocks.shape(), "f32").slice(1, 4099, -1, -1);
   copy(target, blocks);
@@ -59,6 +59,8 @@ TEST_P(QuantizedCopy, DequantizesIntoAnyView) {
                                  "nvfp4-compressed",
                                  "nf4",
                                  "fp4g128",
+                                 "nf4-nested",
+                                 "uint8g32-bytes",
                                  "fp8",
                                  "fp8-tensor-bf16",
                                  "fp8g16x128-e8m0",
@@ -70,7 +72,7 @@ TEST_P(QuantizedCopy, DequantizesIntoAnyView) {
       Subject target(dice, blocks.shape(), is_rough ? random_order(dice, 3) : plain_order(3),
                      reference_type(type), device(),
                      is_rough ? Roughness::kStepped : Roughness::kNone, false);
-      if (!is_rough && device() != Device() && type[0] != 'i') {
+      if (!is_rough && device().kind() == DeviceKind::kCuda && type[0] != 'i') {
         EXPECT_EQ(explain(target.view(), to(blocks, device())), "dequantize") << name;
       }
       copy(target.view(), to(blocks, device()));
@@ -84,7 +86,7 @@ TEST_P(QuantizedCopy, DequantizesIntoAnyView) {
       to(quantize(view(std::vector(32, 1e5F).data(), {32}, "f32"), "q8_0"), device());
   const Tensor halves = empty({32}, "f16", device());
   copy(halves, huge);
-  EXPECT_THAT(bytes_of(halves[31]), ElementsAre(0xff, 0x7b));
+  EXPECT_THAT(bytes_of(halves[31]), ElementsAre(0x00, 0x7c));
   EXPECT_THAT(bytes_of(dequantize(huge, "f16")[31]), ElementsAre(0x00, 0x7c));
 }
 
@@ -111,20 +113,24 @@ TEST_P(QuantizedCopy, QuantizesAnyViewToTheHostsBytes) {
       EXPECT_TRUE(bytes_of(dequantize(target, type)) ==
                   bytes_of(dequantize(to(target, Device()), type)))
           << name << " to " << type;
-      const bool has_kernel = device() != Device() && name != "int4g48";
-      EXPECT_EQ(explain(target, source), has_kernel ? "quantize" : "quantize, in pieces") << name;
+      const bool has_kernel = device().kind() == DeviceKind::kCuda && name != "int4g48-gidx";
+      EXPECT_EQ(explain(target, source), has_kernel ? "quantize" : "quantize, on the host") << name;
     }
   }
   const Tensor matrix = view(values.data(), {48, 256}, "f32");
   EXPECT_GT(copy_seconds(empty({48, 256}, "q4_0", device()), to(matrix, device())), 0);
   values[3 * 256 + 70] = NAN;
-  for (const char* name : {"q4_0", "q4_k", "nf4", "nvfp4-modelopt", "fp8g32x128"}) {
+  for (const char* name : {"q4_0", "q4_k", "nf4", "nvfp4-modelopt", "fp8g32x128", "uint4g64"}) {
     EXPECT_REFUSAL(quantize(to(matrix, device()), name), "row 3, column 70 is nan");
+    const Tensor target = to(random(matrix.shape(), name), device());
+    const Bytes before = bytes_of(target);
+    EXPECT_REFUSAL(copy(target, to(matrix, device())), "row 3, column 70 is nan");
+    EXPECT_TRUE(bytes_of(target) == before) << name;
   }
 }
 
-// Each shape is more than one piece on a device, and pieces end inside the first dimension.
-TEST_P(QuantizedCopy, ConvertsInPiecesAsInOneStep) {
+// Each shape is more than one chunk on a device, and chunks end inside the first dimension.
+TEST_P(QuantizedCopy, ConvertsInChunksAsInOneStep) {
   const Tensor values = dequantize(random({3, 1000, 400}, "int8"), "f16");
   const Tensor turned = to(values, device()).permute({0, 2, 1});
   for (const char* name : {"uint3g48-gidx", "nf4", "fp8g128x128", "fp8-tensor"}) {
@@ -148,6 +154,10 @@ TEST_P(QuantizedCopy, ConvertsInPiecesAsInOneStep) {
   fill(long_rows, 1);
   fill(long_rows[1][600000], INFINITY);
   EXPECT_REFUSAL(quantize(long_rows, "q8_0"), "row 1, column 600000 is inf");
+  const Tensor untouched = to(random(long_rows.shape(), "q8_0"), device());
+  const Bytes before = bytes_of(untouched);
+  EXPECT_REFUSAL(copy(untouched, long_rows), "row 1, column 600000 is inf");
+  EXPECT_TRUE(bytes_of(untouched) == before);
 }
 
 /// In KiB. Nothing where the system does not tell.
@@ -185,8 +195,8 @@ TEST(CopyOnCpu, QuantizedCopiesNeedLittleScratch) {
   EXPECT_LT(*growth, 4096 + 1536 * threads());
 }
 
-// Small enough for Oclgrind. At 3 bits the zero point of the last row lies in two words.
-TEST_P(QuantizedCopy, EachKernelTakesASmallCase) {
+// Less than one thread block. At 3 bits the zero point of the last row lies in two words.
+TEST_P(QuantizedCopy, TakesASmallCase) {
   for (const std::string name : kWritten) {
     const Extents shape = name.starts_with("uint3") ? Extents{11, 32} : Extents{2, 256};
     const Tensor values = dequantize(random(shape, "int8"), "f16");

@@ -13,9 +13,7 @@ namespace {
 template <class Float, class Code>
 Code wide_float_code(long double value) {
   if (std::isnan(value)) return std::numeric_limits<Code>::max() / 2;
-  const long double largest = std::numeric_limits<Float>::max();
-  return std::bit_cast<Code>(
-      static_cast<Float>(std::isinf(value) ? value : std::clamp(value, -largest, largest)));
+  return std::bit_cast<Code>(static_cast<Float>(value));
 }
 
 }  // namespace
@@ -55,7 +53,9 @@ std::uint64_t ReferenceType::nearest_narrow(long double value) const {
     const long double middle = (static_cast<long double>(values_[above - 1]) + values_[above]) / 2;
     if (size < middle || (size == middle && above % 2 == 1 && !is_power)) --code;
   }
-  if (std::isinf(value) && std::isinf(values_[finite_])) code = finite_;
+  // Infinity takes the place of the value after the largest, whose code is even.
+  const long double half_step = (values_[finite_ - 1] - values_[finite_ - 2]) / 2;
+  if (std::isinf(values_[finite_]) && size >= values_[finite_ - 1] + half_step) code = finite_;
   const bool has_sign = std::signbit(value) && !is_power && (code != 0 || !has_one_zero);
   return has_sign ? code + sign : code;
 }

@@ -6,7 +6,7 @@
 #include <subtile/subtile.hpp>
 
 #include "cpu/copy/transpose.hpp"
-#include "ops/copy/copy.hpp"
+#include "ops/copy/copy_elements.hpp"
 #include "ops/device_test.hpp"
 #include "refusal.hpp"
 #include "runtime/copy_trial.hpp"
@@ -131,7 +131,7 @@ TEST_P(Copy, TransposesSeveralTilesOfEveryWidth) {
       judge_copy(target, source);
       if (device() != Device()) continue;
       fill(target.view(), 0);
-      cpu::transpose(plan_elements(target.view(), source.view(), Overflow::kSaturates), false);
+      cpu::transpose(plan_elements(target.view(), source.view()), false);
       EXPECT_EQ(target.fault(), "") << "with narrow vectors";
     }
   }
@@ -156,8 +156,7 @@ TEST(CopyOnCpu, TransposesRowsThatEndAtAnyByteOfAVector) {
     for (const bool may_use_wide_vectors : {false, true}) {
       const Subject source(dice, {columns, 40}, {1, 0}, type, {}, Roughness::kNone, false);
       Subject target(dice, {columns, 40}, {0, 1}, type, {}, Roughness::kNone, false);
-      cpu::transpose(plan_elements(target.view(), source.view(), Overflow::kSaturates),
-                     may_use_wide_vectors);
+      cpu::transpose(plan_elements(target.view(), source.view()), may_use_wide_vectors);
       target.expect(source);
       EXPECT_EQ(target.fault(), "") << columns;
     }
@@ -239,7 +238,7 @@ TEST_P(Copy, KnownAnswers) {
   const Tensor large = on_device(std::vector{1e10F}, {}, "f32");
   const Tensor half = empty({}, "f16", device());
   copy(half, large);
-  EXPECT_THAT(bytes_of(half), ElementsAre(0xff, 0x7b));
+  EXPECT_THAT(bytes_of(half), ElementsAre(0x00, 0x7c));
   EXPECT_THAT(bytes_of(dequantize(large, "f16")), ElementsAre(0x00, 0x7c));
 }
 

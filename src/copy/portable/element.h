@@ -18,8 +18,7 @@ typedef struct {
   int bits;
   int mantissa_bits;
   int bias;
-  ulong largest;   // The code of the largest finite value.
-  ulong overflow;  // What a finite value beyond it becomes.
+  ulong largest;  // The code of the largest finite value.
 } Element;
 
 // Unless it is infinite or NaN, significand * 2^exponent.
@@ -94,16 +93,17 @@ INLINE ulong encode_power_of_two(Element type, Number number) {
 INLINE ulong encode_float(Element type, Number number) {
   const ulong sign = 1UL << (type.bits - 1);
   if (number.is_nan) return type.kind == kUnsignedZero ? sign : sign - 1;
+  const ulong overflow = type.largest + (type.kind == kIeee);  // Infinity, if the type has it.
   ulong magnitude = 0;
   if (number.is_infinite) {
-    magnitude = type.largest + (type.kind == kIeee);
+    magnitude = overflow;
   } else if (number.significand != 0) {
     const int top = 63 - leading_zeros(number.significand) + number.exponent;
     const int binade = top > 1 - type.bias ? top : 1 - type.bias;
     // The significand's leading one, and any carry from rounding, add to the exponent's field.
     magnitude = ((ulong)(binade + type.bias - 1) << type.mantissa_bits) +
                 shift_rounding(number.significand, binade - type.mantissa_bits - number.exponent);
-    if (magnitude > type.largest) magnitude = type.overflow;
+    if (magnitude > type.largest) magnitude = overflow;
   }
   const int has_sign = number.is_negative && (magnitude != 0 || type.kind != kUnsignedZero);
   return has_sign ? sign | magnitude : magnitude;

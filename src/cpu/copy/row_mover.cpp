@@ -85,16 +85,14 @@ void RowMover::look_up(const RowMover& mover, std::byte* target, const std::byte
 
 // The same bits as `convert_element`, in a form that compilers turn into vectors.
 template <class From, class To>
-void RowMover::convert_reals(const RowMover& mover, std::byte* __restrict target,
+void RowMover::convert_reals(const RowMover& /*mover*/, std::byte* __restrict target,
                              const std::byte* __restrict source, int count) {
   using Code = std::conditional_t<sizeof(To) == 4, std::uint32_t, std::uint16_t>;
   constexpr std::uint32_t kSign = 1U << (8 * sizeof(To) - 1);
-  const std::uint32_t overflow = mover.job_.to.overflow;
   for (int i = 0; i < count; ++i) {
     const auto value = static_cast<float>(load<From>(source + i * sizeof(From)));
     const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(value) & ~detail::kFloatSign;
-    std::uint32_t code = std::bit_cast<Code>(static_cast<To>(value));
-    if (magnitude < detail::kFloatInfinity) code = std::min(code, (code & kSign) | overflow);
+    const std::uint32_t code = std::bit_cast<Code>(static_cast<To>(value));
     store<Code>(target + i * sizeof(To), magnitude > detail::kFloatInfinity ? kSign - 1 : code);
   }
 }

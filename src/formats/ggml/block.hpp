@@ -1,124 +1,149 @@
 #pragma once
 
-// The parts that ggml's block types are made of. A block type is a struct with the layout of the
-// bytes in the file, and with:
+// A ggml block type is a struct with the layout of the bytes in the file. That struct is the only
+// description of them: lowering, writing and a device's kernels all go through the functions here,
+// which find its arrays by their names.
+//
+//     codes                  a `Plane` of codes; or two, `low` and `high`, of some bits of each
+//     scale                  the block's scale, which is `d` if it has several groups
+//     lowest, minimum        if it has one: the value of code 0, or `dmin`
+//     group(g)               if it has several groups: the scale and minimum of one
+//     set_group(g, p)        the reverse, into bytes that are zero
+//     lower(t), store(s)     in place of all the above, for codes that are not in planes
+//
+// Beside those it has:
 //
 //     kSize, kEncoding       its weights, and what they are lowered to
+//     kFactor                if the encoding has a factor
+//     kQuantizer             if it can be written
 //     kReach                 the largest weight under a `scale` of 1
 //     kLargest               the largest that can be written, unless it is `kReach` · 65504
-//     kFactor                if the encoding has a factor
-//     value(i)               the reference decoder
-//     lower(target)          the same for a whole block, quickly, on the host or a device
-//     set_scale(s)           unless the scale is just a half called `scale`
-//     encode(values)         if it can be written
-//     choose_scale(values)   optionally, a first step of `encode`
+//     value(i)               the reference decoder, which uses none of the functions here
+//     set_scale(s)           for random blocks, unless the scale is just a half called `scale`
 
 #include <cstdint>
-#include <cstring>
 
-#include <subtile/core/host_device.hpp>
 #include <subtile/core/narrow_float.hpp>
 
-#include "formats/bit_stream.hpp"
 #include "formats/encoding.hpp"
+#include "formats/ggml/plane.hpp"
+#include "formats/lowered_block.hpp"
+#include "formats/quantize/quantizer.hpp"
 
 namespace subtile::ggml {
 
-/// Where one block's terms go in a `LoweredRow`.
-struct LoweredBlock {
-  std::uint8_t* codes;
-  float* scales;
-  float* offsets;
-  float* super_scale;
-  float* super_minimum;
-};
+template <class Block>
+concept Writable = requires { Block::kQuantizer; };
 
-/// `Count` fields of `Bits`, interleaved for vectors of `Run` bytes: the lowest fields of a run's
-/// bytes come first, then the next ones up. With 4 bits and a run of 16, byte j has fields j and
-/// j + 16. A run of 1 is a plain stream of bits.
-template <int Count, int Bits, int Run>
-struct Plane {
-  static constexpr int kFieldsInByte = 8 / Bits;
-  static constexpr int kFieldsInRun = Run * kFieldsInByte;
-  static constexpr int kMask = (1 << Bits) - 1;
-  static_assert(Count % kFieldsInRun == 0, "a plane is a whole number of runs");
+template <class Block>
+concept HasHighPlane = requires(Block block) { block.high; };
 
-  std::uint8_t bytes[Count / kFieldsInByte];
+template <class Block>
+concept HasLowest = requires(Block block) { block.lowest; };
 
-  SUBTILE_HOST_DEVICE int operator[](unsigned index) const {
-    return bytes[byte_of(index)] >> bit_of(index) & kMask;
+template <class Block>
+concept HasMinimum = requires(Block block) { block.minimum; };
+
+template <class Block>
+concept HasCodebook = requires { Block::kCodebook; };
+
+template <class Block>
+concept LowersItself = requires { &Block::lower; };
+
+template <class Block>
+inline constexpr int kGroupsIn = Block::kSize / Block::kEncoding.group;
+
+/// The eight codes from `first`, a multiple of 8.
+template <class Block>
+SUBTILE_HOST_DEVICE std::uint64_t codes_of(const Block& block, unsigned first) {
+  if constexpr (HasHighPlane<Block>) {
+    return block.low.vec8(first) | block.high.vec8(first) << decltype(block.low)::kBits;
+  } else {
+    return block.codes.vec8(first);
   }
+}
 
-  /// Eight fields from `first`, a multiple of 8, one in each byte.
-  SUBTILE_HOST_DEVICE std::uint64_t octet(unsigned first) const {
-    static_assert(Run == 1 || Run % 8 == 0);
-    std::uint64_t word = 0;
-    if constexpr (Run == 1) {
-      memcpy(&word, &bytes[first / kFieldsInByte], Bits);
-      return spread_fields<Bits>(word);
-    } else {
-      memcpy(&word, &bytes[byte_of(first)], sizeof word);
-      return word >> bit_of(first) & kMask * kOneInEachByte;
-    }
+template <class Block>
+SUBTILE_HOST_DEVICE GroupParameters group_of(const Block& block, [[maybe_unused]] unsigned group) {
+  if constexpr (kGroupsIn<Block> > 1) {
+    return block.group(group);
+  } else if constexpr (HasLowest<Block>) {
+    return {block.scale, -block.lowest};
+  } else {
+    return {block.scale};
   }
+}
 
-  /// Takes each field from bit `shift` of a code.
-  void pack(const std::uint8_t* __restrict codes, int shift = 0) {
-    const auto fields_at = [&](int first) {
-      std::uint64_t octet;
-      memcpy(&octet, codes + first, sizeof octet);
-      return octet >> shift & kMask * kOneInEachByte;
-    };
-    if constexpr (Run % 8 == 0) {
-      for (int byte = 0; byte < Count / kFieldsInByte; byte += 8) {
-        std::uint64_t word = 0;
-        for (int field = 0; field < kFieldsInByte; ++field) {
-          word |= fields_at(byte / Run * kFieldsInRun + field * Run + byte % Run) << field * Bits;
-        }
-        memcpy(&bytes[byte], &word, sizeof word);
-      }
-    } else if constexpr (Bits == 1 && Run == 1) {
-      // The product moves the bit of byte j to bit 56 + j.
-      for (int i = 0; i < Count / 8; ++i) bytes[i] = fields_at(8 * i) * 0x0102040810204080 >> 56;
-    } else {
-      *this = {};
-      for (int i = 0; i < Count; ++i) bytes[byte_of(i)] |= (codes[i] >> shift & kMask) << bit_of(i);
-    }
-  }
+/// A group's scale from −32 to 31, whose low four and high two bits lie in two planes.
+template <class Low, class High>
+SUBTILE_HOST_DEVICE GroupParameters six_bit_scale(const Low& low, const High& high,
+                                                  unsigned group) {
+  return {static_cast<float>((low[group] | high[group] << 4) - 32)};
+}
 
- private:
-  SUBTILE_HOST_DEVICE static unsigned byte_of(unsigned index) {
-    return index / kFieldsInRun * Run + index % Run;
-  }
-  SUBTILE_HOST_DEVICE static unsigned bit_of(unsigned index) {
-    return index % kFieldsInRun / Run * Bits;
-  }
-};
+template <class Low, class High>
+SUBTILE_HOST_DEVICE void set_six_bit_scale(Low& low, High& high, unsigned group,
+                                           GroupParameters parameters) {
+  const int biased = static_cast<int>(parameters.scale) + 32;
+  low.set(group, biased);
+  high.set(group, biased >> 4);
+}
 
-/// Stores `octet_at(first)` for every eighth code. Unrolled, every shift is a constant and the
-/// compiler joins neighbouring words into vectors.
-template <int Count, class OctetAt>
-SUBTILE_HOST_DEVICE void store_octets(std::uint8_t* codes, OctetAt octet_at) {
-#ifndef __CUDACC__
-#pragma GCC unroll 32
+#ifdef __CUDACC__
+template <class Block>
+__device__ const auto kCodebookOnDevice = Block::kCodebook;
 #endif
-  for (int first = 0; first < Count; first += 8) {
-    const std::uint64_t octet = octet_at(first);
-    memcpy(codes + first, &octet, sizeof octet);
+
+template <class Block>
+SUBTILE_HOST_DEVICE void lower_block(const Block& block, const LoweredBlock& target) {
+  if constexpr (HasCodebook<Block>) {
+#ifdef __CUDA_ARCH__
+    block.lower(target, kCodebookOnDevice<Block>.data());
+#else
+    block.lower(target, Block::kCodebook.data());
+#endif
+  } else if constexpr (LowersItself<Block>) {
+    block.lower(target);
+  } else {
+    store_vec8s<Block::kSize>(target.codes, [&](int first) { return codes_of(block, first); });
+#ifndef __CUDACC__
+#pragma GCC unroll 16
+#endif
+    for (int group = 0; group < kGroupsIn<Block>; ++group) {
+      const GroupParameters parameters = group_of(block, group);
+      target.scales[group] = parameters.scale;
+      if constexpr (HasLowest<Block> || HasMinimum<Block>)
+        target.offsets[group] = parameters.offset;
+    }
+    if constexpr (Block::kEncoding.has_two_levels()) *target.super_scale = block.scale;
+    if constexpr (HasMinimum<Block>) *target.super_minimum = block.minimum;
   }
 }
 
-template <int Count, int Bits, int Run>
-SUBTILE_HOST_DEVICE void unpack(const Plane<Count, Bits, Run>& plane, std::uint8_t* codes) {
-  store_octets<Count>(codes, [&](int first) { return plane.octet(first); });
-}
-
-/// For codes whose low and high bits lie in two planes.
-template <int Count, int LowBits, int Run, class HighPlane>
-SUBTILE_HOST_DEVICE void unpack(const Plane<Count, LowBits, Run>& low, const HighPlane& high,
-                                std::uint8_t* codes) {
-  store_octets<Count>(codes,
-                      [&](int first) { return low.octet(first) | high.octet(first) << LowBits; });
+/// The inverse of `lower_block`.
+template <class Block>
+SUBTILE_HOST_DEVICE void store_block(const LoweredBlock& source, Block& block) {
+  block = {};
+  if constexpr (LowersItself<Block>) {
+    block.store(source);
+  } else {
+    if constexpr (HasHighPlane<Block>) {
+      block.low.pack(source.codes);
+      block.high.pack(source.codes, decltype(block.low)::kBits);
+    } else {
+      block.codes.pack(source.codes);
+    }
+    if constexpr (kGroupsIn<Block> > 1) {
+      SUBTILE_ROLLED
+      for (int group = 0; group < kGroupsIn<Block>; ++group)
+        block.set_group(group, {source.scales[group], source.offsets[group]});
+    } else {
+      block.scale = decltype(block.scale)(*source.scales);
+    }
+    if constexpr (HasLowest<Block>) block.lowest = half_t(-*source.offsets);
+    if constexpr (Block::kEncoding.has_two_levels()) block.scale = half_t(*source.super_scale);
+    if constexpr (HasMinimum<Block>) block.minimum = half_t(*source.super_minimum);
+  }
 }
 
 }  // namespace subtile::ggml

@@ -4,7 +4,9 @@
 // grid, so each lowers to a small table, and the odd multiples that scale them to whole numbers.
 // `lower` is handed the type's `kCodebook`, which a device needs a copy of.
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "formats/ggml/block.hpp"
 #include "formats/ggml/grids.hpp"
@@ -28,6 +30,23 @@ constexpr std::array<std::uint64_t, Points> codebook_of(const Grid<Bits, Points>
   std::array<std::uint64_t, Points> codebook{};
   for (std::size_t i = 0; i < Points; ++i) codebook[i] = spread_fields<Bits>(grid.points[i]);
   return codebook;
+}
+
+/// The point of `Block`'s grid whose levels are the low `bits` of `count` codes. ggml lists every
+/// grid in rising order.
+template <class Block>
+int point_of(const std::uint8_t* codes, int count, int bits) {
+  std::uint64_t levels = 0;
+  memcpy(&levels, codes, count);
+  levels &= ((1U << bits) - 1) * kOneInEachByte;
+  return std::ranges::lower_bound(Block::kCodebook, levels) - Block::kCodebook.begin();
+}
+
+/// Bit `sign_bit` of each of eight codes.
+inline unsigned signs_of(const std::uint8_t* codes, int sign_bit) {
+  unsigned signs = 0;
+  for (int i = 0; i < 8; ++i) signs |= (codes[i] >> sign_bit & 1) << i;
+  return signs;
 }
 
 constexpr Encoding table_encoding(int bits, std::array<float, 16> table, int group) {
@@ -64,8 +83,17 @@ struct ScaleAndSigns {
   std::uint16_t halves[2];
 
   SUBTILE_HOST_DEVICE int scale() const { return halves[1] >> 12; }
-  SUBTILE_HOST_DEVICE unsigned signs(int octet) const {
-    return with_parity((halves[0] | unsigned{halves[1]} << 16) >> 7 * octet);
+  SUBTILE_HOST_DEVICE unsigned signs(int vec8) const {
+    return with_parity((halves[0] | unsigned{halves[1]} << 16) >> 7 * vec8);
+  }
+
+  /// From a group's lowered scale and codes, whose signs are bit `sign_bit`.
+  void store(float lowered_scale, const std::uint8_t* codes, int sign_bit) {
+    unsigned word = static_cast<unsigned>(lowered_scale) / 2 << 28;
+    for (int vec8 = 0; vec8 < 4; ++vec8)
+      word |= (signs_of(codes + 8 * vec8, sign_bit) & 127) << 7 * vec8;
+    halves[0] = word;
+    halves[1] = word >> 16;
   }
 };
 
@@ -90,13 +118,20 @@ struct IQ2_XXS {
   }
 
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target, const std::uint64_t* codebook) const {
-    store_octets<kSize>(target.codes, [&](int first) {
+    store_vec8s<kSize>(target.codes, [&](int first) {
       const auto& group = groups[first / 32];
-      const int octet = first / 8 % 4;
-      return codebook[group.points[octet]] | spread_fields<1>(group.rest.signs(octet)) << 2;
+      const int vec8 = first / 8 % 4;
+      return codebook[group.points[vec8]] | spread_fields<1>(group.rest.signs(vec8)) << 2;
     });
     for (int i = 0; i < 8; ++i) target.scales[i] = 2 * groups[i].rest.scale() + 1;
     *target.super_scale = scale;
+  }
+
+  void store(const LoweredBlock& source) {
+    for (int i = 0; i < 32; ++i)
+      groups[i / 4].points[i % 4] = point_of<IQ2_XXS>(source.codes + 8 * i, 8, 2);
+    for (int i = 0; i < 8; ++i) groups[i].rest.store(source.scales[i], source.codes + 32 * i, 2);
+    scale = half_t(*source.super_scale);
   }
 };
 
@@ -110,22 +145,31 @@ struct IQ2_XS {
 
   half_t scale;
   /// A point in 9 bits, under 7 signs.
-  std::uint16_t octets[32];
+  std::uint16_t vec8s[32];
   Plane<16, 4, 1> group_scales;
 
   float value(int i) const {
     return scale * (group_scales[i / 16] + 0.5F) / 4 *
-           weight_of(kIq2XsGrid, octets[i / 8] % 512, i % 8) *
-           sign_of(with_parity(octets[i / 8] / 512), i % 8);
+           weight_of(kIq2XsGrid, vec8s[i / 8] % 512, i % 8) *
+           sign_of(with_parity(vec8s[i / 8] / 512), i % 8);
   }
 
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target, const std::uint64_t* codebook) const {
-    store_octets<kSize>(target.codes, [&](int first) {
-      const unsigned octet = octets[first / 8];
-      return codebook[octet & 511] | spread_fields<1>(with_parity(octet >> 9)) << 2;
+    store_vec8s<kSize>(target.codes, [&](int first) {
+      const unsigned vec8 = vec8s[first / 8];
+      return codebook[vec8 & 511] | spread_fields<1>(with_parity(vec8 >> 9)) << 2;
     });
     for (int i = 0; i < 16; ++i) target.scales[i] = 2 * group_scales[i] + 1;
     *target.super_scale = scale;
+  }
+
+  void store(const LoweredBlock& source) {
+    for (int i = 0; i < 32; ++i) {
+      const std::uint8_t* const codes = source.codes + 8 * i;
+      vec8s[i] = point_of<IQ2_XS>(codes, 8, 2) | signs_of(codes, 2) << 9;
+    }
+    for (int i = 0; i < 16; ++i) group_scales.set(i, source.scales[i] / 2);
+    scale = half_t(*source.super_scale);
   }
 };
 
@@ -153,11 +197,22 @@ struct IQ2_S {
   }
 
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target, const std::uint64_t* codebook) const {
-    store_octets<kSize>(target.codes, [&](int first) {
-      return codebook[point(first / 8)] | signs.octet(first) << 2;
+    store_vec8s<kSize>(target.codes, [&](int first) {
+      return codebook[point(first / 8)] | signs.vec8(first) << 2;
     });
     for (int i = 0; i < 16; ++i) target.scales[i] = 2 * group_scales[i] + 1;
     *target.super_scale = scale;
+  }
+
+  void store(const LoweredBlock& source) {
+    for (int i = 0; i < 32; ++i) {
+      const int found = point_of<IQ2_S>(source.codes + 8 * i, 8, 2);
+      points_low[i] = found;
+      points_high.set(i, found >> 8);
+    }
+    signs.pack(source.codes, 2);
+    for (int i = 0; i < 16; ++i) group_scales.set(i, source.scales[i] / 2);
+    scale = half_t(*source.super_scale);
   }
 };
 
@@ -180,12 +235,18 @@ struct IQ3_XXS {
   }
 
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target, const std::uint64_t* codebook) const {
-    store_octets<kSize>(target.codes, [&](int first) {
+    store_vec8s<kSize>(target.codes, [&](int first) {
       return codebook[points[first / 4]] | codebook[points[first / 4 + 1]] << 32 |
              spread_fields<1>(groups[first / 32].signs(first / 8 % 4)) << 3;
     });
     for (int i = 0; i < 8; ++i) target.scales[i] = 2 * groups[i].scale() + 1;
     *target.super_scale = scale;
+  }
+
+  void store(const LoweredBlock& source) {
+    for (int i = 0; i < 64; ++i) points[i] = point_of<IQ3_XXS>(source.codes + 4 * i, 4, 3);
+    for (int i = 0; i < 8; ++i) groups[i].store(source.scales[i], source.codes + 32 * i, 3);
+    scale = half_t(*source.super_scale);
   }
 };
 
@@ -213,12 +274,23 @@ struct IQ3_S {
   }
 
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target, const std::uint64_t* codebook) const {
-    store_octets<kSize>(target.codes, [&](int first) {
+    store_vec8s<kSize>(target.codes, [&](int first) {
       return codebook[point(first / 4)] | codebook[point(first / 4 + 1)] << 32 |
-             signs.octet(first) << 3;
+             signs.vec8(first) << 3;
     });
     for (int i = 0; i < 8; ++i) target.scales[i] = 2 * group_scales[i] + 1;
     *target.super_scale = scale;
+  }
+
+  void store(const LoweredBlock& source) {
+    for (int i = 0; i < 64; ++i) {
+      const int found = point_of<IQ3_S>(source.codes + 4 * i, 4, 3);
+      points_low[i] = found;
+      points_high.set(i, found >> 8);
+    }
+    signs.pack(source.codes, 3);
+    for (int i = 0; i < 8; ++i) group_scales.set(i, source.scales[i] / 2);
+    scale = half_t(*source.super_scale);
   }
 };
 
@@ -248,7 +320,7 @@ struct IQ1_S {
   // w − 1/8 is −(−w + 1/8), so a group that is moved down is mirrored under a negative scale, and
   // its codes need two bits rather than three.
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target, const std::uint64_t* codebook) const {
-    store_octets<kSize>(target.codes, [&](int first) {
+    store_vec8s<kSize>(target.codes, [&](int first) {
       const std::uint64_t levels = codebook[point(first / 8)];
       const std::uint64_t is_down = groups[first / 32] >> 15;
       return levels ^ (~levels & is_down * kOneInEachByte) << 1;  // Swaps levels 0 and 2.
@@ -257,6 +329,20 @@ struct IQ1_S {
       target.scales[i] = (2 * (groups[i] >> 12 & 7) + 1) * (1 - 2 * (groups[i] >> 15));
     }
     *target.super_scale = scale;
+  }
+
+  void store(const LoweredBlock& source) {
+    for (int i = 0; i < 32; ++i) {
+      const int group_scale = static_cast<int>(source.scales[i / 4]);
+      std::array<std::uint8_t, 8> levels;
+      std::transform(source.codes + 8 * i, source.codes + 8 * i + 8, levels.begin(),
+                     [&](int code) { return group_scale < 0 ? 2 - code : code; });
+      const int found = point_of<IQ1_S>(levels.data(), 8, 2);
+      points_low[i] = found;
+      groups[i / 4] |= found >> 8 << i % 4 * 3 | std::abs(group_scale) / 2 << 12 |
+                       (group_scale < 0 ? 1 << 15 : 0);
+    }
+    scale = half_t(*source.super_scale);
   }
 };
 
@@ -270,12 +356,12 @@ struct IQ1_M {
 
   std::uint8_t points_low[32];
   /// The top 3 bits of a point, under "down".
-  Plane<32, 4, 1> octets;
+  Plane<32, 4, 1> vec8s;
   /// Four scales of 3 bits, under one nibble of the f16 scale.
   std::uint16_t scale_words[4];
 
   SUBTILE_HOST_DEVICE int point(int index) const {
-    return points_low[index] | (octets[index] & 7) << 8;
+    return points_low[index] | (vec8s[index] & 7) << 8;
   }
 
   SUBTILE_HOST_DEVICE int group_scale(int group) const {
@@ -290,15 +376,26 @@ struct IQ1_M {
 
   float value(int i) const {
     return scale() * group_scale(i / 16) *
-           (weight_of(kIq1Grid, point(i / 8), i % 8) + sign_of(octets[i / 8], 3) / 8);
+           (weight_of(kIq1Grid, point(i / 8), i % 8) + sign_of(vec8s[i / 8], 3) / 8);
   }
 
   SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target, const std::uint64_t* codebook) const {
-    store_octets<kSize>(target.codes, [&](int first) {
-      return codebook[point(first / 8)] | (octets[first / 8] >> 3) * (4 * kOneInEachByte);
+    store_vec8s<kSize>(target.codes, [&](int first) {
+      return codebook[point(first / 8)] | (vec8s[first / 8] >> 3) * (4 * kOneInEachByte);
     });
     for (int group = 0; group < 16; ++group) target.scales[group] = group_scale(group);
     *target.super_scale = scale();
+  }
+
+  void store(const LoweredBlock& source) {
+    for (int i = 0; i < 32; ++i) {
+      const int found = point_of<IQ1_M>(source.codes + 8 * i, 8, 2);
+      points_low[i] = found;
+      vec8s.set(i, found >> 8 | source.codes[8 * i] >> 2 << 3);
+    }
+    for (int i = 0; i < 16; ++i)
+      scale_words[i / 4] |= static_cast<int>(source.scales[i]) / 2 << i % 4 * 3;
+    set_scale(*source.super_scale);
   }
 
   void set_scale(float size) {

@@ -11,32 +11,34 @@ struct Q2_K {
   static constexpr int kSize = kSuperblock;
   static constexpr Encoding kEncoding{
       .bits = 2, .group = 16, .scales = Scales::kUint4UnderF16, .offsets = Offsets::kMinimums};
+  static constexpr Quantizer kQuantizer{
+      .encoding = kEncoding, .search = {.trials = 3, .from = 1, .to = 1.5F}, .highest_scale = 15};
   static constexpr float kReach = 15;
 
   /// The 16 scales, then the 16 minimums.
-  Plane<32, 4, 16> group_terms;
+  Plane<32, 4, 16> groups;
   Plane<kSize, 2, 32> codes;
   half_t scale;
   half_t minimum;
 
   float value(int i) const {
-    return scale * group_terms[i / 16] * codes[i] - minimum * group_terms[16 + i / 16];
+    return scale * groups[i / 16] * codes[i] - minimum * groups[16 + i / 16];
   }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    for (int group = 0; group < 16; ++group) target.scales[group] = group_terms.bytes[group] & 15;
-    for (int group = 0; group < 16; ++group) target.offsets[group] = group_terms.bytes[group] >> 4;
-    *target.super_scale = scale;
-    *target.super_minimum = minimum;
+  SUBTILE_HOST_DEVICE GroupParameters group(unsigned index) const {
+    const int both = groups.bytes[index];
+    return {static_cast<float>(both & 15), static_cast<float>(both >> 4)};
+  }
+
+  SUBTILE_HOST_DEVICE void set_group(unsigned index, GroupParameters parameters) {
+    groups.set(index, parameters.scale);
+    groups.set(16 + index, parameters.offset);
   }
 
   void set_scale(float size) {
     scale = half_t(size / 1.5F);
     minimum = half_t(size);
   }
-
-  void encode(const float* values);
 };
 
 /// 3.4375 bits a weight.
@@ -44,6 +46,10 @@ struct Q3_K {
   static constexpr int kSize = kSuperblock;
   static constexpr Encoding kEncoding{
       .bits = 3, .zero = 4, .group = 16, .scales = Scales::kInt8UnderF16};
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding,
+                                        .search = {.trials = 3, .from = 0.9F, .to = 1.15F},
+                                        .lowest_scale = -32,
+                                        .highest_scale = 31};
   static constexpr float kReach = 4 * 32;
 
   Plane<kSize, 1, 32> high;
@@ -57,27 +63,19 @@ struct Q3_K {
     return scale * group_scale * (low[i] + 4 * high[i] - 4);
   }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(low, high, target.codes);
-    // With a copy of itself two bits down, the run of 4 bytes reads like a run of 8.
-    std::uint32_t run;
-    memcpy(&run, &scales_high, sizeof run);
-    const std::uint64_t doubled = run | std::uint64_t{run >> 2} << 32;
-    std::uint8_t biased[16];
-    store_octets<16>(biased, [&](int first) {
-      return scales_low.octet(first) | (doubled >> first / 2 & 3 * kOneInEachByte) << 4;
-    });
-    for (int group = 0; group < 16; ++group) target.scales[group] = biased[group] - 32;
-    *target.super_scale = scale;
+  SUBTILE_HOST_DEVICE GroupParameters group(unsigned index) const {
+    return six_bit_scale(scales_low, scales_high, index);
   }
 
-  void encode(const float* values);
+  SUBTILE_HOST_DEVICE void set_group(unsigned index, GroupParameters parameters) {
+    set_six_bit_scale(scales_low, scales_high, index, parameters);
+  }
 };
 
 /// Eight scales and eight minimums of 6 bits. Bytes 0 to 3 hold the first four scales and 4 to 7
 /// the first four minimums. The others have their low nibbles in bytes 8 to 11, scale first, and
-/// their top two bits above those of the term four places before.
-struct SixBitTerms {
+/// their top two bits above those of the value four places before.
+struct SixBitGroups {
   std::uint8_t bytes[12];
 
   int scale(int group) const {
@@ -88,28 +86,23 @@ struct SixBitTerms {
     return group < 4 ? bytes[group + 4] % 64 : bytes[group + 4] / 16 + bytes[group] / 64 * 16;
   }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    std::uint32_t words[3];
-    memcpy(words, bytes, sizeof words);
-    const auto last_four = [](std::uint32_t nibbles, std::uint32_t first_four) {
-      return (nibbles & 0x0F0F0F0F) | (first_four >> 2 & 0x30303030);
-    };
-    const std::uint32_t quads[4] = {words[0] & 0x3F3F3F3F, last_four(words[2], words[0]),
-                                    words[1] & 0x3F3F3F3F, last_four(words[2] >> 4, words[1])};
-    std::uint8_t terms[16];
-    memcpy(terms, quads, sizeof terms);
-    float wide[16];
-    for (int term = 0; term < 16; ++term) wide[term] = terms[term];
-    memcpy(target.scales, wide, sizeof wide / 2);
-    memcpy(target.offsets, wide + 8, sizeof wide / 2);
+  /// Every group reads the same three bytes, so that a GPU's threads do not diverge.
+  SUBTILE_HOST_DEVICE GroupParameters operator[](unsigned group) const {
+    const std::uint8_t* const column = &bytes[group & 3];
+    const int first = column[0];
+    const int second = column[4];
+    const int nibbles = column[8];
+    return {static_cast<float>(group < 4 ? first & 63 : (nibbles & 15) | first >> 6 << 4),
+            static_cast<float>(group < 4 ? second & 63 : nibbles >> 4 | second >> 6 << 4)};
   }
 
-  void pack(const std::uint8_t* scales, const std::uint8_t* minimums) {
-    for (int i = 0; i < 4; ++i) {
-      bytes[i] = scales[i] + scales[i + 4] / 16 * 64;
-      bytes[i + 4] = minimums[i] + minimums[i + 4] / 16 * 64;
-      bytes[i + 8] = scales[i + 4] % 16 + minimums[i + 4] % 16 * 16;
-    }
+  SUBTILE_HOST_DEVICE void set(unsigned group, GroupParameters parameters) {
+    std::uint8_t* const column = &bytes[group & 3];
+    const int first = static_cast<int>(parameters.scale);
+    const int second = static_cast<int>(parameters.offset);
+    column[0] |= group < 4 ? first : first >> 4 << 6;
+    column[4] |= group < 4 ? second : second >> 4 << 6;
+    if (group >= 4) column[8] = (first & 15) | second << 4;
   }
 };
 
@@ -118,30 +111,29 @@ struct Q4_K {
   static constexpr int kSize = kSuperblock;
   static constexpr Encoding kEncoding{
       .bits = 4, .group = 32, .scales = Scales::kInt8UnderF16, .offsets = Offsets::kMinimums};
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding,
+                                        .search = {.trials = 8, .from = 0.93F, .to = 1.1F},
+                                        .highest_scale = 63};
   static constexpr float kReach = 63;
 
   half_t scale;
   half_t minimum;
-  SixBitTerms terms;
+  SixBitGroups groups;
   Plane<kSize, 4, 32> codes;
 
   float value(int i) const {
-    return scale * terms.scale(i / 32) * codes[i] - minimum * terms.minimum(i / 32);
+    return scale * groups.scale(i / 32) * codes[i] - minimum * groups.minimum(i / 32);
   }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    terms.lower(target);
-    *target.super_scale = scale;
-    *target.super_minimum = minimum;
+  SUBTILE_HOST_DEVICE GroupParameters group(unsigned index) const { return groups[index]; }
+  SUBTILE_HOST_DEVICE void set_group(unsigned index, GroupParameters parameters) {
+    groups.set(index, parameters);
   }
 
   void set_scale(float size) {
     scale = half_t(size / 7.5F);
     minimum = half_t(size);
   }
-
-  void encode(const float* values);
 };
 
 /// 5.5 bits a weight.
@@ -149,31 +141,31 @@ struct Q5_K {
   static constexpr int kSize = kSuperblock;
   static constexpr Encoding kEncoding{
       .bits = 5, .group = 32, .scales = Scales::kInt8UnderF16, .offsets = Offsets::kMinimums};
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding,
+                                        .search = {.trials = 8, .from = 0.95F, .to = 1.04F},
+                                        .highest_scale = 63};
   static constexpr float kReach = 63;
 
   half_t scale;
   half_t minimum;
-  SixBitTerms terms;
+  SixBitGroups groups;
   Plane<kSize, 1, 32> high;
   Plane<kSize, 4, 32> low;
 
   float value(int i) const {
-    return scale * terms.scale(i / 32) * (low[i] + 16 * high[i]) - minimum * terms.minimum(i / 32);
+    return scale * groups.scale(i / 32) * (low[i] + 16 * high[i]) -
+           minimum * groups.minimum(i / 32);
   }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(low, high, target.codes);
-    terms.lower(target);
-    *target.super_scale = scale;
-    *target.super_minimum = minimum;
+  SUBTILE_HOST_DEVICE GroupParameters group(unsigned index) const { return groups[index]; }
+  SUBTILE_HOST_DEVICE void set_group(unsigned index, GroupParameters parameters) {
+    groups.set(index, parameters);
   }
 
   void set_scale(float size) {
     scale = half_t(size / 15.5F);
     minimum = half_t(size);
   }
-
-  void encode(const float* values);
 };
 
 /// 6.5625 bits a weight.
@@ -181,6 +173,11 @@ struct Q6_K {
   static constexpr int kSize = kSuperblock;
   static constexpr Encoding kEncoding{
       .bits = 6, .zero = 32, .group = 16, .scales = Scales::kInt8UnderF16};
+  /// With 64 levels, fitting a scale only to round it again gains less than trying more of them.
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding,
+                                        .search = {.below = 1, .above = 6},
+                                        .lowest_scale = -128,
+                                        .highest_scale = 127};
   static constexpr float kReach = 32 * 128;
 
   Plane<kSize, 4, 64> low;
@@ -189,17 +186,17 @@ struct Q6_K {
   half_t scale;
 
   float value(int i) const {
-    const int group = i / 16;
-    return scale * group_scales[group] * (low[i] + 16 * high[i] - 32);
+    const int index = i / 16;
+    return scale * group_scales[index] * (low[i] + 16 * high[i] - 32);
   }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(low, high, target.codes);
-    for (int group = 0; group < 16; ++group) target.scales[group] = group_scales[group];
-    *target.super_scale = scale;
+  SUBTILE_HOST_DEVICE GroupParameters group(unsigned index) const {
+    return {static_cast<float>(group_scales[index])};
   }
 
-  void encode(const float* values);
+  SUBTILE_HOST_DEVICE void set_group(unsigned index, GroupParameters parameters) {
+    group_scales[index] = static_cast<std::int8_t>(parameters.scale);
+  }
 };
 
 }  // namespace subtile::ggml

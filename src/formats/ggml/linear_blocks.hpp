@@ -2,6 +2,7 @@
 
 // Integer codes under one f16 scale: Q4_0 to Q8_0, and the binary and ternary types.
 
+#include "base/arithmetic.hpp"
 #include "formats/ggml/block.hpp"
 
 namespace subtile::ggml {
@@ -18,26 +19,20 @@ constexpr Encoding with_minimums(int bits) {
 struct Q4_0 {
   static constexpr int kSize = 32;
   static constexpr Encoding kEncoding = with_zero(4, 8, kSize);
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding};
   static constexpr float kReach = 8;
 
   half_t scale;
   Plane<kSize, 4, 16> codes;
 
   float value(int i) const { return scale * (codes[i] - 8); }
-
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    *target.scales = scale;
-  }
-
-  void choose_scale(const float* values);
-  void encode(const float* values);
 };
 
 /// 5 bits a weight.
 struct Q4_1 {
   static constexpr int kSize = 32;
   static constexpr Encoding kEncoding = with_minimums(4);
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding};
   static constexpr float kReach = 1;
 
   half_t scale;
@@ -46,25 +41,17 @@ struct Q4_1 {
 
   float value(int i) const { return scale * codes[i] + lowest; }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    *target.scales = scale;
-    *target.offsets = -lowest;
-  }
-
   void set_scale(float size) {
     scale = half_t(size / 7.5F);
     lowest = half_t(-size);
   }
-
-  void choose_scale(const float* values);
-  void encode(const float* values);
 };
 
 /// 5.5 bits a weight.
 struct Q5_0 {
   static constexpr int kSize = 32;
   static constexpr Encoding kEncoding = with_zero(5, 16, kSize);
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding};
   static constexpr float kReach = 16;
 
   half_t scale;
@@ -72,20 +59,13 @@ struct Q5_0 {
   Plane<kSize, 4, 16> low;
 
   float value(int i) const { return scale * (low[i] + 16 * high[i] - 16); }
-
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(low, high, target.codes);
-    *target.scales = scale;
-  }
-
-  void choose_scale(const float* values);
-  void encode(const float* values);
 };
 
 /// 6 bits a weight.
 struct Q5_1 {
   static constexpr int kSize = 32;
   static constexpr Encoding kEncoding = with_minimums(5);
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding};
   static constexpr float kReach = 1;
 
   half_t scale;
@@ -95,39 +75,24 @@ struct Q5_1 {
 
   float value(int i) const { return scale * (low[i] + 16 * high[i]) + lowest; }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(low, high, target.codes);
-    *target.scales = scale;
-    *target.offsets = -lowest;
-  }
-
   void set_scale(float size) {
     scale = half_t(size / 15.5F);
     lowest = half_t(-size);
   }
-
-  void choose_scale(const float* values);
-  void encode(const float* values);
 };
 
 /// 8.5 bits a weight.
 struct Q8_0 {
   static constexpr int kSize = 32;
   static constexpr Encoding kEncoding = with_zero(8, 128, kSize);
+  /// Never −128: ggml's x86 kernels negate codes, and that one has no opposite.
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding, .lowest_code = 1};
   static constexpr float kReach = 127;
 
   half_t scale;
-  std::int8_t codes[kSize];
+  SignedPlane<kSize> codes;
 
-  float value(int i) const { return scale * codes[i]; }
-
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    for (int i = 0; i < kSize; ++i) target.codes[i] = codes[i] + 128;
-    *target.scales = scale;
-  }
-
-  void choose_scale(const float* values);
-  void encode(const float* values);
+  float value(int i) const { return scale * codes.values[i]; }
 };
 
 /// 1.125 bits a weight: a sign.
@@ -144,11 +109,6 @@ struct Q1_0 {
   Plane<kSize, 1, 1> codes;
 
   float value(int i) const { return scale * (2 * codes[i] - 1); }
-
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    *target.scales = scale;
-  }
 };
 
 /// 2.25 bits a weight.
@@ -161,11 +121,6 @@ struct Q2_0 {
   Plane<kSize, 2, 1> codes;
 
   float value(int i) const { return scale * (codes[i] - 1); }
-
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    *target.scales = scale;
-  }
 };
 
 /// `Digits` ternary digits in each of `Run` bytes, interleaved like a `Plane`. A byte is a fraction
@@ -190,6 +145,16 @@ struct TernaryPlane {
         codes[digit * Run + byte] = (fraction > 255 / 3) + (fraction > 2 * 255 / 3);
         rest.bytes[byte] = fraction * 3;
       }
+    }
+  }
+
+  /// Each fraction is rounded up, so that its digits read back.
+  void pack(const std::uint8_t* codes) {
+    for (int byte = 0; byte < Run; ++byte) {
+      int numerator = 0;
+      for (int digit = 0; digit < 5; ++digit)
+        numerator = 3 * numerator + (digit < Digits ? codes[digit * Run + byte] : 0);
+      bytes[byte] = divide_up(numerator * 256, 3 * 3 * 3 * 3 * 3);
     }
   }
 };
@@ -219,6 +184,13 @@ struct TQ1_0 {
     last.unpack(target.codes + kLast);
     *target.scales = scale;
   }
+
+  void store(const LoweredBlock& source) {
+    first.pack(source.codes);
+    middle.pack(source.codes + kMiddle);
+    last.pack(source.codes + kLast);
+    scale = half_t(*source.scales);
+  }
 };
 
 /// 2.0625 bits a weight.
@@ -231,11 +203,6 @@ struct TQ2_0 {
   half_t scale;
 
   float value(int i) const { return scale * (codes[i] - 1); }
-
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    *target.scales = scale;
-  }
 };
 
 }  // namespace subtile::ggml

@@ -15,20 +15,14 @@ struct IQ4_NL {
                                       .table = kIq4Levels,
                                       .group = 32,
                                       .scales = Scales::kF16};
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding,
+                                        .search = {.trials = 8, .from = 0.8F, .to = 1.12F}};
   static constexpr float kReach = 127;
 
   half_t scale;
   Plane<kSize, 4, 16> codes;
 
   float value(int i) const { return scale * kIq4Levels[codes[i]]; }
-
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    *target.scales = scale;
-  }
-
-  void choose_scale(const float* values);
-  void encode(const float* values);
 };
 
 /// 4.25 bits a weight.
@@ -39,6 +33,11 @@ struct IQ4_XS {
                                       .table = kIq4Levels,
                                       .group = 32,
                                       .scales = Scales::kInt8UnderF16};
+  static constexpr Quantizer kQuantizer{
+      .encoding = kEncoding,
+      .search = {.trials = 8, .from = 0.8F, .to = 1.12F, .below = 1, .above = 1},
+      .lowest_scale = -32,
+      .highest_scale = 31};
   static constexpr float kReach = 127 * 32;
 
   half_t scale;
@@ -50,15 +49,13 @@ struct IQ4_XS {
     return scale * (scales_low[i / 32] + 16 * scales_high[i / 32] - 32) * kIq4Levels[codes[i]];
   }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    std::uint8_t biased[8];
-    unpack(scales_low, scales_high, biased);
-    for (int group = 0; group < 8; ++group) target.scales[group] = biased[group] - 32;
-    *target.super_scale = scale;
+  SUBTILE_HOST_DEVICE GroupParameters group(unsigned index) const {
+    return six_bit_scale(scales_low, scales_high, index);
   }
 
-  void encode(const float* values);
+  SUBTILE_HOST_DEVICE void set_group(unsigned index, GroupParameters parameters) {
+    set_six_bit_scale(scales_low, scales_high, index, parameters);
+  }
 };
 
 /// 4.25 bits a weight. A scale of 255 is NaN, as in every other E8M0; ggml does not check for it.
@@ -66,22 +63,16 @@ struct MXFP4 {
   static constexpr int kSize = 32;
   static constexpr Encoding kEncoding = e2m1_encoding(kSize, Scales::kE8M0);
   static constexpr float kFactor = kE2m1Factor;
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding, .search = kMxfp4Search};
   static constexpr float kReach = 6;
   static constexpr float kLargest = kLargestMxfp4;
 
   float_ue8m0_t scale;
-  Plane<kSize, 4, 16> codes;
+  Plane<kSize, 4, 16, alignof(float_ue8m0_t)> codes;
 
   float value(int i) const { return scale * float_e2m1_t::from_bits(codes[i]); }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    *target.scales = scale;
-  }
-
   void set_scale(float size) { scale = float_ue8m0_t(size < 0 ? -size : size); }
-
-  void encode(const float* values);
 };
 
 /// 4.5 bits a weight. Its scales have no sign, and the code of NaN stands for zero.
@@ -89,21 +80,22 @@ struct NVFP4 {
   static constexpr int kSize = 64;
   static constexpr Encoding kEncoding = e2m1_encoding(16, Scales::kE4M3);
   static constexpr float kFactor = kE2m1Factor;
+  static constexpr Quantizer kQuantizer{.encoding = kEncoding, .search = kNvfp4Search};
   static constexpr float kReach = 6;
   static constexpr float kLargest = kReach * float_e4m3_t::max();
 
   std::uint8_t scales[4];
   Plane<kSize, 4, 8> codes;
 
-  SUBTILE_HOST_DEVICE float scale(int group) const {
-    return float_e4m3_t::from_bits(scales[group] == 0x7F ? 0 : scales[group] & 0x7F);
+  SUBTILE_HOST_DEVICE float scale(unsigned index) const {
+    return float_e4m3_t::from_bits(scales[index] == 0x7F ? 0 : scales[index] & 0x7F);
   }
 
   float value(int i) const { return scale(i / 16) * float_e2m1_t::from_bits(codes[i]); }
 
-  SUBTILE_HOST_DEVICE void lower(const LoweredBlock& target) const {
-    unpack(codes, target.codes);
-    for (int group = 0; group < 4; ++group) target.scales[group] = scale(group);
+  SUBTILE_HOST_DEVICE GroupParameters group(unsigned index) const { return {scale(index)}; }
+  SUBTILE_HOST_DEVICE void set_group(unsigned index, GroupParameters parameters) {
+    scales[index] = float_e4m3_t(parameters.scale).bits();
   }
 
   /// Keeps each scale's mantissa, so that they differ.
@@ -111,8 +103,6 @@ struct NVFP4 {
     const int exponent = float_e4m3_t(size).bits() & 0x78;
     for (std::uint8_t& code : scales) code = exponent | (code & 7);
   }
-
-  void encode(const float* values);
 };
 
 }  // namespace subtile::ggml

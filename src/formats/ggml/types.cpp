@@ -6,50 +6,53 @@
 #include <array>
 
 #include "formats/families.hpp"
+#include "formats/quantize/host.hpp"
 #include "formats/random.hpp"
 #include "formats/stored_form.hpp"
 
 namespace subtile::ggml {
 namespace {
 
+LoweredBlock start_of(LoweredRow& row) {
+  return {row.codes.data(), row.scales.data(), row.offsets.data(), row.super_scales.data(),
+          row.super_minimums.data()};
+}
+
 template <class Block>
-concept Writable = requires(Block block, const float* values) { block.encode(values); };
+LoweredBlock after(const LoweredBlock& place) {
+  constexpr int kSuperblocks = Block::kSize / kSuperblock;
+  return {place.codes + Block::kSize, place.scales + kGroupsIn<Block>,
+          place.offsets + kGroupsIn<Block>, place.super_scale + kSuperblocks,
+          place.super_minimum + kSuperblocks};
+}
 
 template <class Block>
 void lower_blocks(std::span<const std::byte> bytes, std::size_t count, LoweredRow& target) {
-  constexpr int kGroups = Block::kSize / Block::kEncoding.group;
-  constexpr int kSuperblocks = Block::kSize / kSuperblock;
-  LoweredBlock next{target.codes.data(), target.scales.data(), target.offsets.data(),
-                    target.super_scales.data(), target.super_minimums.data()};
+  LoweredBlock next = start_of(target);
   // Copies are aligned, and the stores of codes cannot alias them. Small blocks are copied a batch
   // ahead, since a load that straddles two recent stores stalls.
-  std::array<Block, kSuperblocks == 1 ? 1 : 32> batch;
+  std::array<Block, Block::kSize == kSuperblock ? 1 : 32> batch;
   for (std::size_t first = 0; first < count; first += batch.size()) {
     const std::span blocks(batch.data(), std::min(batch.size(), count - first));
     std::memcpy(blocks.data(), &bytes[first * sizeof(Block)], blocks.size_bytes());
     for (const Block& block : blocks) {
       lower_block(block, next);
-      next = {next.codes + Block::kSize, next.scales + kGroups, next.offsets + kGroups,
-              next.super_scale + kSuperblocks, next.super_minimum + kSuperblocks};
+      next = after<Block>(next);
     }
   }
   if constexpr (Block::kEncoding.has_factors) target.factor = Block::kFactor;
 }
 
-// From a small block's values to its scale, and on to its codes, is one long chain of dependent
-// steps. Taking each half for a batch of blocks lets the processor overlap the chains.
+/// Writes the first `count` blocks of a row, from block `first` of the matrix on.
 template <class Block>
-void encode_blocks(std::span<const float> values, std::span<std::byte> bytes) {
-  std::array<Block, 16> batch;
-  const std::size_t total = values.size() / Block::kSize;
-  for (std::size_t first = 0; first < total; first += batch.size()) {
-    const std::size_t count = std::min(batch.size(), total - first);
-    const float* source = &values[first * Block::kSize];
-    if constexpr (requires { batch[0].choose_scale(source); }) {
-      for (std::size_t i = 0; i < count; ++i) batch[i].choose_scale(source + i * Block::kSize);
-    }
-    for (std::size_t i = 0; i < count; ++i) batch[i].encode(source + i * Block::kSize);
-    std::memcpy(&bytes[first * sizeof(Block)], batch.data(), count * sizeof(Block));
+void store_blocks(LoweredRow& source, std::int64_t first, std::int64_t count,
+                  const PackedMatrix& matrix) {
+  LoweredBlock next = start_of(source);
+  for (std::int64_t index = first; index < first + count; ++index) {
+    Block block;
+    store_block(next, block);
+    store_at(matrix.parts.front(), index, block);
+    next = after<Block>(next);
   }
 }
 
@@ -104,10 +107,35 @@ class BlockCodec final : public DescribedCodec {
     }
   }
 
-  void encode(const Band& band, const PackedMatrix& matrix) const override {
+  void store(const Lowering& source, std::int64_t first_row, std::int64_t rows,
+             const PackedMatrix& matrix) const override {
+    if (source.matrix().encoding != Block::kEncoding || !source.matrix().column_sources.empty())
+      fail_to_store(*this);
+    const std::int64_t blocks = matrix.columns / Block::kSize;
+    LoweredRow lowered(Block::kEncoding, matrix.columns);
+    for (std::int64_t row = first_row; row < first_row + rows; ++row) {
+      source.lower_row(row, lowered);
+      store_blocks<Block>(lowered, row * blocks, blocks, matrix);
+    }
+  }
+
+  std::optional<Quantizer> quantizer(std::int64_t /*columns*/) const override {
+    if constexpr (Writable<Block>) return Block::kQuantizer;
+    return std::nullopt;
+  }
+
+  void encode(const RowBlock& block, const PackedMatrix& matrix) const override {
     if constexpr (Writable<Block>) {
-      const std::int64_t first = band.first_row * (matrix.columns / Block::kSize);
-      encode_blocks<Block>(band.values, matrix.parts.front().subspan(first * sizeof(Block)));
+      // Blocks do not know where rows end. So many values stay in the first-level cache.
+      constexpr std::size_t kChunk = 4096;
+      LoweredRow lowered(Block::kEncoding, kChunk);
+      for (std::size_t first = 0; first < block.values.size(); first += kChunk) {
+        const std::size_t count = std::min(kChunk, block.values.size() - first);
+        quantize_groups(Block::kQuantizer, block.values.subspan(first, count),
+                        block.weights_of(first, count), {}, start_of(lowered));
+        store_blocks<Block>(lowered, (block.first_row * matrix.columns + first) / Block::kSize,
+                            count / Block::kSize, matrix);
+      }
     }
   }
 

@@ -46,23 +46,14 @@ using BlockPlaces = std::make_integer_sequence<int, std::tuple_size_v<BlockTypes
 template <int Place>
 using BlockAt = typename std::tuple_element_t<Place, BlockTypes>::Block;
 
+/// Calls `visitor` with a null pointer to the block type at that place of `kBlockTypes`.
 #ifdef __CUDACC__
-template <class Block>
-__device__ const auto kCodebookOnDevice = Block::kCodebook;
+#pragma nv_exec_check_disable  // The visitor may be only for the host, or only for a device.
 #endif
-
-/// Lowers a block, whether or not its type has a codebook.
-template <class Block>
-SUBTILE_HOST_DEVICE void lower_block(const Block& block, const LoweredBlock& target) {
-  if constexpr (requires { Block::kCodebook; }) {
-#ifdef __CUDA_ARCH__
-    block.lower(target, kCodebookOnDevice<Block>.data());
-#else
-    block.lower(target, Block::kCodebook.data());
-#endif
-  } else {
-    block.lower(target);
-  }
+template <int Place = 0, class Visitor>
+SUBTILE_HOST_DEVICE void visit_block_type(int place, const Visitor& visitor) {
+  if (place == Place) return visitor(static_cast<BlockAt<Place>*>(nullptr));
+  if constexpr (Place + 1 < BlockPlaces::size()) visit_block_type<Place + 1>(place, visitor);
 }
 
 }  // namespace subtile::ggml

@@ -9,11 +9,8 @@
 #include "base/fail.hpp"
 #include "formats/bit_stream.hpp"
 #include "formats/families.hpp"
-#include "formats/nf4.hpp"
-#include "formats/quantize/fitting.hpp"
 #include "formats/random.hpp"
-#include "formats/scale_array.hpp"
-#include "formats/stored_form.hpp"
+#include "formats/safetensors/array_codec.hpp"
 
 namespace subtile {
 namespace {
@@ -24,17 +21,21 @@ enum Part { kCodes, kScales, kTable, kNestedScales, kNestedTable, kNestedOffset 
 constexpr int kNestedTableSize = 256;
 static_assert(BitsAndBytesLayout::kNestedBlock == StoredScales::Nested::kBlock);
 
+/// Quantiles of the normal distribution, as bitsandbytes stores them.
+constexpr Table kNf4{-1.0F,        -0.69619280F, -0.52507305F,  -0.39491749F,
+                     -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
+                     0.079580300F, 0.16093020F,  0.24611230F,   0.33791524F,
+                     0.44070983F,  0.56261700F,  0.72295684F,   1.0F};
 constexpr Table kFp4{0, 1 / 192.F,  2 / 3.F,  1,  1 / 3.F,  1 / 2.F,  1 / 6.F,  1 / 4.F,
                      0, -1 / 192.F, -2 / 3.F, -1, -1 / 3.F, -1 / 2.F, -1 / 6.F, -1 / 4.F};
 
-class BitsAndBytesCodec final : public DescribedCodec {
+class BitsAndBytesCodec final : public ArrayCodec {
  public:
   explicit BitsAndBytesCodec(const BitsAndBytesLayout& layout)
-      : DescribedCodec(
-            {.name = name_of(layout),
-             .is_writable = layout.is_nf4 && !layout.is_nested,
-             .band_rows = layout.block,
-             .range = {-largest_value(Scales::kF32, 1), largest_value(Scales::kF32, 1)}}),
+      : ArrayCodec({.name = name_of(layout),
+                    .is_writable = layout.is_nf4 && !layout.is_nested,
+                    .row_multiple = layout.block,
+                    .range = {-largest_value(Scales::kF32, 1), largest_value(Scales::kF32, 1)}}),
         layout_(layout) {}
 
   const BitsAndBytesLayout& layout() const { return layout_; }
@@ -62,11 +63,8 @@ class BitsAndBytesCodec final : public DescribedCodec {
     }
   }
 
-  std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch fetch) const override {
-    // No block ends inside a run of this length, in any row.
-    const std::int64_t group = std::gcd(matrix.columns, layout_.block);
-    if (group % kSmallestGroup != 0) return std::nullopt;
-
+  StoredArrays arrays(const PackedMatrix& matrix) const override {
+    const std::int64_t group = group_of(matrix.columns);
     StoredScales scales{.array = {matrix.parts[kScales], Scales::kF32},
                         .row_stride = matrix.columns / group,
                         .groups_sharing = layout_.block / group};
@@ -78,18 +76,46 @@ class BitsAndBytesCodec final : public DescribedCodec {
                        .bits = 4,
                        .line_bits = matrix.columns * 4,
                        .order = Fields::Order::kSwappedPairs};
-    const Encoding encoding{.values = Values::kTable,
-                            .bits = 4,
-                            .table = load_at<Table>(fetch(matrix.parts[kTable]), 0),
-                            .group = static_cast<int>(group),
-                            .scales = Scales::kF32};
-    return StoredForm{lowered_in_order(encoding, matrix), {codes, scales}};
+    return {encoding(), group, {codes, scales}, matrix.parts[kTable]};
+  }
+
+  std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch fetch) const override {
+    if (!has_form(matrix.columns)) return std::nullopt;
+    StoredArrays stored = arrays(matrix);
+    stored.encoding.table = load_at<Table>(fetch(stored.table), 0);
+    stored.encoding.group = static_cast<int>(stored.group);
+    return StoredForm{lowered_in_order(stored.encoding, matrix), stored.terms};
+  }
+
+  std::vector<int> side_parts(std::int64_t columns) const override {
+    if (layout_.is_nested) return {kScales, kTable, kNestedScales, kNestedTable, kNestedOffset};
+    return has_form(columns) ? std::vector<int>{kTable} : std::vector<int>{kScales, kTable};
+  }
+
+  void store(const Lowering& source, std::int64_t first_row, std::int64_t rows,
+             const PackedMatrix& matrix) const override {
+    if (has_form(matrix.columns)) return ArrayCodec::store(source, first_row, rows, matrix);
+    // The rows were decoded to f32, so each value is looked for among the levels under its scale.
+    const auto table = load_at<Table>(matrix.parts[kTable], 0);
+    const std::vector<std::int64_t> places = lowered_places(source.matrix());
+    LoweredRow lowered(source.matrix().encoding, source.matrix().columns);
+    for (std::int64_t row = first_row; row < first_row + rows; ++row) {
+      source.lower_row(row, lowered);
+      for (std::int64_t column = 0; column < matrix.columns; ++column) {
+        const std::int64_t index = row * matrix.columns + column;
+        const float value = code_value(source.matrix().encoding, lowered, places[column]);
+        const float scale = scale_of(matrix, index / layout_.block);
+        const auto* level =
+            std::ranges::find(table, value, [&](float each) { return each * scale; });
+        write_field(matrix.parts[kCodes], (index ^ 1) * 4, 4, level - table.begin());
+      }
+    }
   }
 
   void randomize(const PackedMatrix& matrix, std::uint64_t seed) const override {
     Random random(seed);
     random.fill(matrix.parts[kCodes]);
-    store_at(matrix.parts[kTable], 0, layout_.is_nf4 ? kNf4Levels : kFp4);
+    store_at(matrix.parts[kTable], 0, encoding().table);
     const auto fill_with_floats = [&](Part part, float reach, bool is_signed) {
       ScaleArray(matrix.parts[part], Scales::kF32).randomize(reach, is_signed, random.bits());
     };
@@ -100,27 +126,35 @@ class BitsAndBytesCodec final : public DescribedCodec {
     fill_with_floats(kNestedOffset, 1, false);
   }
 
-  void encode(const Band& band, const PackedMatrix& matrix) const override {
-    static constexpr TableLevels levels(kNf4Levels);
-    if (band.first_row == 0) store_at(matrix.parts[kTable], 0, kNf4Levels);
-    std::vector<float> values(layout_.block);
-    std::vector<std::uint8_t> codes(layout_.block);
-    for (std::int64_t first = 0; first < std::ssize(band.values); first += layout_.block) {
-      const std::int64_t count = std::min(layout_.block, std::ssize(band.values) - first);
-      std::fill(std::copy_n(&band.values[first], count, values.begin()), values.end(), 0);
-      // Positive, as an `absmax` is expected to be.
-      const float scale = refine_scale(values, levels, largest_magnitude(values), kNf4Search);
-      round_to_codes(values, levels, {scale}, codes.data());
+  std::optional<Quantizer> quantizer(std::int64_t /*columns*/) const override {
+    return Quantizer{.encoding = encoding(),
+                     .group = layout_.block,
+                     .search = {.trials = 4, .from = 0.92F, .to = 1.2F},
+                     .has_positive_scales = true};
+  }
 
-      const std::int64_t start = band.first_row * matrix.columns + first;
-      store_at(matrix.parts[kScales], start / layout_.block, scale);
-      for (std::int64_t i = 0; i < count; i += 2) {
-        store_at<std::uint8_t>(matrix.parts[kCodes], (start + i) / 2, codes[i] << 4 | codes[i + 1]);
-      }
-    }
+  // Blocks run on over the ends of rows, so each is quantised as a row of its own.
+  void encode(const RowBlock& block, const PackedMatrix& matrix) const override {
+    const std::int64_t count = std::ssize(block.values);
+    const std::int64_t first = block.first_row * matrix.columns;
+    if (count % 2 != 0) matrix.parts[kCodes][(first + count) / 2] = {};
+    ArrayCodec::encode(
+        {first / layout_.block, divide_up(count, layout_.block), block.values, 0, block.weights},
+        {divide_up(matrix.rows * matrix.columns, layout_.block), layout_.block, matrix.parts});
   }
 
  private:
+  Encoding encoding() const {
+    return {.values = Values::kTable,
+            .bits = 4,
+            .table = layout_.is_nf4 ? kNf4 : kFp4,
+            .scales = Scales::kF32};
+  }
+
+  /// No block ends inside a run of this length, in any row.
+  std::int64_t group_of(std::int64_t columns) const { return std::gcd(columns, layout_.block); }
+  bool has_form(std::int64_t columns) const { return group_of(columns) % kSmallestGroup == 0; }
+
   float scale_of(const PackedMatrix& matrix, std::int64_t block) const {
     if (!layout_.is_nested) return load_at<float>(matrix.parts[kScales], block);
     const int code = load_at<std::uint8_t>(matrix.parts[kScales], block);

@@ -1,14 +1,9 @@
 // MXFP4 and NVFP4 as safetensors models hold them: scales apart, and even columns in low nibbles.
 
-#include <algorithm>
-#include <array>
-
 #include "formats/bit_stream.hpp"
 #include "formats/families.hpp"
-#include "formats/quantize/fitting.hpp"
 #include "formats/random.hpp"
-#include "formats/scale_array.hpp"
-#include "formats/stored_form.hpp"
+#include "formats/safetensors/array_codec.hpp"
 #include "formats/tables.hpp"
 
 namespace subtile {
@@ -21,15 +16,14 @@ constexpr int kNvfp4Group = 16;
 /// What the one f32 of NVFP4 does to every scale. MXFP4 has none.
 enum class TensorScale { kNone, kMultiplies, kDivides };
 
-class Fp4Codec final : public DescribedCodec {
+class Fp4Codec final : public ArrayCodec {
  public:
   Fp4Codec(std::string_view name, TensorScale tensor_scale)
-      : DescribedCodec(
-            {.name = std::string(name),
-             .block_size = tensor_scale == TensorScale::kNone ? kMxfp4Group : kNvfp4Group,
-             .is_writable = true,
-             .range = {-kLargestMxfp4, kLargestMxfp4},
-             .has_tensor_scale = tensor_scale != TensorScale::kNone}),
+      : ArrayCodec({.name = std::string(name),
+                    .block_size = tensor_scale == TensorScale::kNone ? kMxfp4Group : kNvfp4Group,
+                    .is_writable = true,
+                    .range = {-kLargestMxfp4, kLargestMxfp4},
+                    .has_tensor_scale = tensor_scale != TensorScale::kNone}),
         tensor_scale_(tensor_scale) {}
 
   std::vector<std::int64_t> part_bytes(std::int64_t rows, std::int64_t columns) const override {
@@ -51,13 +45,24 @@ class Fp4Codec final : public DescribedCodec {
     }
   }
 
+  StoredArrays arrays(const PackedMatrix& matrix) const override {
+    return {.encoding = e2m1_encoding(group(), scale_type()),
+            .group = group(),
+            .terms = {.codes = {matrix.parts[0], kBits, matrix.columns * kBits},
+                      .scales = {scales_of(matrix), matrix.columns / group()}},
+            .tensor_scale = is_nvfp4() ? matrix.parts[2] : std::span<std::byte>(),
+            .does_tensor_scale_divide = tensor_scale_ == TensorScale::kDivides};
+  }
+
   std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch fetch) const override {
-    return StoredForm{
-        lowered_in_order(e2m1_encoding(group(), scale_type()), matrix),
-        {.codes = {matrix.parts[0], kBits, matrix.columns * kBits},
-         .scales = {scales_of(matrix), matrix.columns / group()},
-         .factor =
-             is_nvfp4() ? under_tensor_scale(fetch(matrix.parts[2]), kE2m1Factor) : kE2m1Factor}};
+    StoredArrays stored = arrays(matrix);
+    stored.terms.factor =
+        is_nvfp4() ? under_tensor_scale(fetch(stored.tensor_scale), kE2m1Factor) : kE2m1Factor;
+    return StoredForm{lowered_in_order(stored.encoding, matrix), stored.terms};
+  }
+
+  std::vector<int> side_parts(std::int64_t /*columns*/) const override {
+    return is_nvfp4() ? std::vector{2} : std::vector<int>();
   }
 
   void randomize(const PackedMatrix& matrix, std::uint64_t seed) const override {
@@ -65,24 +70,13 @@ class Fp4Codec final : public DescribedCodec {
     random.fill(matrix.parts[0]);
     const float tensor_scale = is_nvfp4() ? random.peak() / 1024 : 1;
     scales_of(matrix).randomize(E2m1Levels::kHighest * tensor_scale, false, random.bits());
-    store_tensor_scale(matrix, tensor_scale);
+    arrays(matrix).write_tensor_scale(tensor_scale);
   }
 
-  void encode(const Band& band, const PackedMatrix& matrix) const override {
-    // The largest group gets the largest E4M3, which leaves the most range for the others.
-    const float ideal = band.largest / (E2m1Levels::kHighest * float_e4m3_t::max());
-    const float tensor_scale = std::max(ideal, 0x1p-112F);
-    if (band.first_row == 0) store_tensor_scale(matrix, tensor_scale);
-
-    std::array<std::uint8_t, kMxfp4Group> codes;
-    for (std::size_t first = 0; first < band.values.size(); first += group()) {
-      const std::span values = band.values.subspan(first, group());
-      const std::int64_t start = band.first_row * matrix.columns + first;
-      store_at(matrix.parts[1], start / group(),
-               is_nvfp4() ? fit_nvfp4(values, tensor_scale, codes.data()).bits()
-                          : fit_mxfp4(values, codes.data()).bits());
-      pack_fields(std::span(codes).first(group()), kBits, matrix.parts[0].subspan(start / 2));
-    }
+  std::optional<Quantizer> quantizer(std::int64_t /*columns*/) const override {
+    return Quantizer{.encoding = e2m1_encoding(group(), scale_type()),
+                     .search = is_nvfp4() ? kNvfp4Search : kMxfp4Search,
+                     .has_tensor_scale = is_nvfp4()};
   }
 
  private:
@@ -94,12 +88,6 @@ class Fp4Codec final : public DescribedCodec {
   float under_tensor_scale(std::span<const std::byte> part, float scale) const {
     const auto stored = load_at<float>(part, 0);
     return tensor_scale_ == TensorScale::kDivides ? scale / stored : scale * stored;
-  }
-
-  void store_tensor_scale(const PackedMatrix& matrix, float multiplier) const {
-    if (!is_nvfp4()) return;
-    store_at(matrix.parts[2], 0,
-             tensor_scale_ == TensorScale::kDivides ? 1 / multiplier : multiplier);
   }
 
   TensorScale tensor_scale_;

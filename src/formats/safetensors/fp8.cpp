@@ -9,21 +9,20 @@
 #include "formats/bit_stream.hpp"
 #include "formats/families.hpp"
 #include "formats/groups.hpp"
-#include "formats/quantize/fitting.hpp"
 #include "formats/random.hpp"
-#include "formats/scale_array.hpp"
+#include "formats/safetensors/array_codec.hpp"
 
 namespace subtile {
 namespace {
 
-class Fp8Codec : public DescribedCodec {
+class Fp8Codec : public ArrayCodec {
  public:
   Fp8Codec(const Fp8Layout& layout, float largest)
-      : DescribedCodec({.name = name_of(layout),
-                        .is_writable = true,
-                        .band_rows = layout.group_rows,
-                        .range = {-largest, largest},
-                        .has_tensor_scale = layout.group == kWholeTensor}),
+      : ArrayCodec({.name = name_of(layout),
+                    .is_writable = true,
+                    .row_multiple = layout.group_rows,
+                    .range = {-largest, largest},
+                    .has_tensor_scale = layout.group == kWholeTensor}),
         layout_(layout) {}
 
   const Fp8Layout& layout() const { return layout_; }
@@ -33,13 +32,25 @@ class Fp8Codec : public DescribedCodec {
     return {rows * columns, (layout_.group == kWholeTensor ? 1 : tiles) * bytes_of(layout_.scales)};
   }
 
-  std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch /*fetch*/) const override {
+  StoredArrays arrays(const PackedMatrix& matrix) const override {
     const Groups groups = groups_of(matrix.columns);
-    return grouped_form({.values = layout_.values, .scales = layout_.scales}, matrix, groups, {},
-                        {.codes = {.bytes = matrix.parts[0], .line_bits = matrix.columns * 8},
-                         .scales = {.array = scales_of(matrix),
-                                    .row_stride = layout_.group == kWholeTensor ? 0 : groups.count,
-                                    .rows_sharing = layout_.group_rows}});
+    const bool has_one_scale = layout_.group == kWholeTensor;
+    return {.encoding = encoding(),
+            .group = groups.size,
+            .terms = {.codes = {.bytes = matrix.parts[0], .line_bits = matrix.columns * 8},
+                      .scales = {.array = scales_of(matrix),
+                                 .row_stride = has_one_scale ? 0 : groups.count,
+                                 .group_stride = has_one_scale ? 0 : 1,
+                                 .rows_sharing = layout_.group_rows}}};
+  }
+
+  std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch /*fetch*/) const override {
+    return grouped_form(encoding(), matrix, groups_of(matrix.columns), {}, arrays(matrix).terms);
+  }
+
+  std::optional<Quantizer> quantizer(std::int64_t columns) const override {
+    return Quantizer{.encoding = encoding(),
+                     .group = round_up(groups_of(columns).size, kSmallestGroup)};
   }
 
  protected:
@@ -54,6 +65,8 @@ class Fp8Codec : public DescribedCodec {
   }
 
  private:
+  Encoding encoding() const { return {.values = layout_.values, .scales = layout_.scales}; }
+
   Fp8Layout layout_;
 };
 
@@ -62,7 +75,7 @@ template <class Number>
 class Fp8CodecOf final : public Fp8Codec {
  public:
   explicit Fp8CodecOf(const Fp8Layout& layout)
-      : Fp8Codec(layout, largest_value(layout.scales, kReach)) {}
+      : Fp8Codec(layout, largest_value(layout.scales, Number::max())) {}
 
   void decode_row(const PackedMatrix& matrix, std::int64_t row,
                   std::span<float> values) const override {
@@ -86,50 +99,6 @@ class Fp8CodecOf final : public Fp8Codec {
       code = static_cast<std::byte>((drawn & 0x80) | (drawn & 0x7F) * kCodes / 0x80);
     }
     scales_of(matrix).randomize(kLargestCode, /*is_signed=*/false, random.bits());
-  }
-
-  void encode(const Band& band, const PackedMatrix& matrix) const override {
-    const ScaleArray scales = scales_of(matrix);
-    const auto scale_for = [&](float largest) {
-      // Never zero: other programs divide by it.
-      return storable_scale(layout().scales, std::max(largest / kReach, 0x1p-126F));
-    };
-    if (layout().group == kWholeTensor) {
-      if (band.first_row == 0) scales.write(0, scale_for(band.largest));
-      return encode_run(band.values, scale_for(band.largest),
-                        matrix.parts[0].subspan(band.first_row * matrix.columns));
-    }
-
-    const Groups groups = groups_of(matrix.columns);
-    for (std::int64_t top = 0; top < band.rows; top += layout().group_rows) {
-      const std::int64_t bottom = std::min(top + layout().group_rows, band.rows);
-      for (std::int64_t group = 0; group < groups.count; ++group) {
-        const std::int64_t left = group * groups.size;
-        const auto run_of = [&](std::int64_t row) {
-          return band.values.subspan(row * matrix.columns + left,
-                                     std::min(groups.size, matrix.columns - left));
-        };
-        float largest = 0;
-        for (std::int64_t row = top; row < bottom; ++row) {
-          largest = std::max(largest, largest_magnitude(run_of(row)));
-        }
-        const float scale = scale_for(largest);
-        scales.write(first_scale(matrix, band.first_row + top) + group, scale);
-        for (std::int64_t row = top; row < bottom; ++row) {
-          encode_run(run_of(row), scale,
-                     matrix.parts[0].subspan((band.first_row + row) * matrix.columns + left));
-        }
-      }
-    }
-  }
-
- private:
-  static constexpr float kReach = Number::max();
-
-  static void encode_run(std::span<const float> values, float scale, std::span<std::byte> codes) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      store_at(codes, i, Number(std::clamp(values[i] / scale, -kReach, kReach)));
-    }
   }
 };
 

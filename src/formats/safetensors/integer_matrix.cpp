@@ -179,45 +179,14 @@ StoredTerms IntegerMatrix::terms() const {
   return {codes, scales, zero_points};
 }
 
-void IntegerMatrix::pack_words(std::span<const std::uint8_t> fields,
-                               std::span<std::byte> words) const {
-  std::ranges::fill(words, std::byte{});
-  if (layout_.packing == Packing::kRows) return pack_fields(fields, layout_.bits, words);
-  const std::size_t in_word = kWordBits / layout_.bits;
-  for (std::size_t first = 0; first < fields.size(); first += in_word) {
-    pack_fields(fields.subspan(first, std::min(in_word, fields.size() - first)), layout_.bits,
-                words.subspan(first / in_word * kWordBytes));
-  }
-}
-
-void IntegerMatrix::write_rows(
-    std::int64_t first, std::int64_t count,
-    FunctionRef<void(std::int64_t row, const RowTerms& terms)> make_row) const {
-  std::vector<std::uint8_t> codes(columns_);
-  std::vector<float> scales(groups_.count);
-  std::vector<float> zero_points(groups_.count);
-  std::vector<std::uint8_t> zero_points_by_group(groups_.count * count);
-  const std::int64_t row_bytes = words_along_row_ * kWordBytes;
-  for (std::int64_t row = first; row < first + count; ++row) {
-    make_row(row, {codes, scales, zero_points});
-    pack_words(codes, codes_.subspan(row * row_bytes, row_bytes));
-    for (std::int64_t group = 0; group < groups_.count; ++group) {
-      scales_.write(row * groups_.count + group, scales[group]);
-      zero_points_by_group[group * count + row - first] =
-          static_cast<std::uint8_t>(zero_points[group]);
-    }
-  }
-  if (!layout_.has_zero_points) return;
-
-  const std::int64_t first_word = words_for(layout_, first);
-  std::vector<std::uint32_t> words(words_for(layout_, count));
-  for (std::int64_t group = 0; group < groups_.count; ++group) {
-    pack_words(std::span(zero_points_by_group).subspan(group * count, count),
-               std::as_writable_bytes(std::span(words)));
-    for (std::int64_t word = 0; word < std::ssize(words); ++word) {
-      store_at(zero_points_, (first_word + word) * groups_.count + group, words[word]);
-    }
-  }
+void IntegerMatrix::clear_rows(std::int64_t first, std::int64_t count) const {
+  const std::vector<std::int64_t> start = part_bytes(layout_, first, columns_);
+  const std::vector<std::int64_t> end = part_bytes(layout_, first + count, columns_);
+  const auto clear = [&](std::span<std::byte> part, int index) {
+    std::fill(part.begin() + start[index], part.begin() + end[index], std::byte{});
+  };
+  clear(codes_, 0);
+  if (layout_.has_zero_points) clear(zero_points_, 2);
 }
 
 void IntegerMatrix::write_group_indices(std::span<const std::int32_t> indices) const {

@@ -4,7 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "base/function_ref.hpp"
 #include "formats/groups.hpp"
 #include "formats/safetensors/layouts.hpp"
 #include "formats/scale_array.hpp"
@@ -16,7 +15,7 @@ namespace subtile {
 std::vector<std::int64_t> part_bytes(const IntegerLayout& layout, std::int64_t rows,
                                      std::int64_t columns);
 
-/// Whether `IntegerMatrix::write_rows` can write the layout.
+/// Whether `quantize` writes the layout.
 bool is_writable(const IntegerLayout& layout);
 
 /// Fields of that layout that fill a whole number of words.
@@ -39,12 +38,13 @@ class IntegerMatrix {
   /// `group_of` each column, or nothing if the layout stores no indices.
   std::vector<std::int32_t> group_indices() const;
 
-  /// The same as a description, which reads nothing.
+  /// Where the codes, scales and zero points lie, for all but the reference decoder. It reads
+  /// nothing.
   StoredTerms terms() const;
 
-  /// Writes the rows that `make_row` makes, which is always given room for zero points.
-  void write_rows(std::int64_t first, std::int64_t count,
-                  FunctionRef<void(std::int64_t row, const RowTerms& terms)> make_row) const;
+  /// Zeroes the words of those rows' codes and zero points, so that the bits that pad them are the
+  /// same every time. Only for a layout that `is_writable`.
+  void clear_rows(std::int64_t first, std::int64_t count) const;
   /// Writes `indices`, or those of groups in order if it is empty.
   void write_group_indices(std::span<const std::int32_t> indices) const;
 
@@ -53,7 +53,6 @@ class IntegerMatrix {
   /// word before it is taken apart.
   int field(std::span<const std::byte> words, std::int64_t first, std::int64_t stride,
             std::int64_t index, std::uint32_t excess = 0) const;
-  void pack_words(std::span<const std::uint8_t> fields, std::span<std::byte> words) const;
 
   IntegerLayout layout_;
   std::int64_t rows_;

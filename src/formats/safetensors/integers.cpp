@@ -1,50 +1,17 @@
 // Integer codes in groups: compressed-tensors, GPTQ and AWQ.
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "formats/families.hpp"
-#include "formats/quantize/fitting.hpp"
 #include "formats/random.hpp"
+#include "formats/safetensors/array_codec.hpp"
 #include "formats/safetensors/integer_matrix.hpp"
 
 namespace subtile {
 namespace {
-
-struct GroupFit {
-  float scale = 0;
-  float zero_point = 0;
-};
-
-GroupFit fit_group(std::span<const float> values, const IntegerLayout& layout, Search search) {
-  const auto top = static_cast<float>((1 << layout.bits) - 1);
-  if (!layout.has_zero_points) {
-    const float middle = (top + 1) / 2;
-    const float scale = fit_scale(values, IntegerLevels{-middle, middle - 1}, search);
-    return {storable_scale(layout.scales, scale), middle};
-  }
-
-  const Bounds bounds = bounds_of(values);
-  const float lowest = std::min(bounds.lowest, 0.0F);
-  const float guess = (std::max(bounds.highest, 0.0F) - lowest) / top;
-  if (guess == 0) return {};
-  const float zero_below = std::min(std::floor(-lowest / guess), top - 1);
-  GroupFit best;
-  double least_error = std::numeric_limits<double>::infinity();
-  for (const float zero_point : {zero_below, zero_below + 1}) {
-    const IntegerLevels levels{-zero_point, top - zero_point};
-    const float scale = storable_scale(layout.scales, refine_scale(values, levels, guess, search));
-    if (const double error = squared_error<Weighting::kByMagnitude>(values, levels, {scale});
-        error < least_error) {
-      least_error = error;
-      best = {scale, zero_point};
-    }
-  }
-  return best;
-}
 
 CodecTraits traits_of(const IntegerLayout& layout) {
   const float reach = (1 << (layout.bits - 1)) - (layout.has_zero_points ? 0.5F : 0);
@@ -53,14 +20,14 @@ CodecTraits traits_of(const IntegerLayout& layout) {
   return {.name = name_of(layout),
           .is_writable = is_writable(layout),
           .is_row_major = !is_transposed(layout.packing),
-          .band_rows = shares_words ? fields_in_whole_words(layout) : 1,
+          .row_multiple = shares_words ? fields_in_whole_words(layout) : 1,
           .range = {-largest, largest}};
 }
 
-class IntegerCodec final : public DescribedCodec {
+class IntegerCodec final : public ArrayCodec {
  public:
   explicit IntegerCodec(const IntegerLayout& layout)
-      : DescribedCodec(traits_of(layout)), layout_(layout) {}
+      : ArrayCodec(traits_of(layout)), layout_(layout) {}
 
   const IntegerLayout& layout() const { return layout_; }
 
@@ -71,7 +38,7 @@ class IntegerCodec final : public DescribedCodec {
   void decode_row(const PackedMatrix& matrix, std::int64_t row,
                   std::span<float> values) const override {
     const IntegerMatrix stored(layout_, matrix);
-    std::vector<GroupFit> groups(stored.groups().count);
+    std::vector<GroupParameters> groups(stored.groups().count);
     for (std::int64_t group = 0; group < std::ssize(groups); ++group) {
       groups[group] = {stored.scale(row, group), static_cast<float>(stored.zero_point(row, group))};
     }
@@ -81,23 +48,32 @@ class IntegerCodec final : public DescribedCodec {
     }
   }
 
+  StoredArrays arrays(const PackedMatrix& matrix) const override {
+    const IntegerMatrix stored(layout_, matrix);
+    return {.encoding = encoding(),
+            .group = stored.groups().size,
+            .terms = stored.terms(),
+            .has_group_indices = layout_.has_group_indices};
+  }
+
   std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch fetch) const override {
-    const Encoding encoding{
-        .bits = layout_.bits,
-        .zero = layout_.has_zero_points ? 0 : 1 << (layout_.bits - 1),
-        .scales = layout_.scales,
-        .offsets = layout_.has_zero_points ? Offsets::kZeroPoints : Offsets::kNone};
     // Group indices, and the zero point of a whole tensor, are checked as they are read.
-    const bool has_one_zero_point = layout_.has_zero_points && layout_.group == kWholeTensor;
     std::vector<std::byte> zero_point;
     std::vector<std::byte> indices;
     PackedMatrix fetched = matrix;
-    if (has_one_zero_point) fetched.parts[2] = zero_point = fetch(matrix.parts[2]);
+    if (has_one_zero_point()) fetched.parts[2] = zero_point = fetch(matrix.parts[2]);
     if (layout_.has_group_indices) fetched.parts.back() = indices = fetch(matrix.parts.back());
     const IntegerMatrix checked(layout_, fetched);
-    if (has_one_zero_point) checked.zero_point(0, 0);
-    return grouped_form(encoding, matrix, checked.groups(), checked.group_indices(),
-                        IntegerMatrix(layout_, matrix).terms());
+    if (has_one_zero_point()) checked.zero_point(0, 0);
+    return grouped_form(encoding(), matrix, checked.groups(), checked.group_indices(),
+                        arrays(matrix).terms);
+  }
+
+  std::vector<int> side_parts(std::int64_t /*columns*/) const override {
+    std::vector<int> parts;
+    if (has_one_zero_point()) parts.push_back(2);
+    if (layout_.has_group_indices) parts.push_back(layout_.has_zero_points ? 3 : 2);
+    return parts;
   }
 
   void randomize(const PackedMatrix& matrix, std::uint64_t seed) const override {
@@ -120,30 +96,32 @@ class IntegerCodec final : public DescribedCodec {
     }
   }
 
-  void encode(const Band& band, const PackedMatrix& matrix) const override {
+  std::optional<Quantizer> quantizer(std::int64_t columns) const override {
+    const std::int64_t size = Groups(layout_.group, columns).size;
+    return Quantizer{.encoding = encoding(),
+                     .group = round_up(size, kSmallestGroup),
+                     .search = integer_search(layout_.bits, size)};
+  }
+
+  void encode(const RowBlock& block, const PackedMatrix& matrix) const override {
     const IntegerMatrix stored(layout_, matrix);
-    const std::int64_t size = stored.groups().size;
-    const Search search = integer_search(layout_.bits, size);
-    const auto top = static_cast<float>((1 << layout_.bits) - 1);
-    // Zero is always a level, so padding a group with zeros does not change its fit.
-    std::vector<float> values(round_up(size, kSmallestGroup));
-    std::vector<std::uint8_t> codes(values.size());
-    stored.write_rows(band.first_row, band.rows, [&](std::int64_t row, const RowTerms& terms) {
-      const float* source = band.values.data() + (row - band.first_row) * matrix.columns;
-      for (std::int64_t group = 0; group < stored.groups().count; ++group) {
-        const std::int64_t count = std::min(size, matrix.columns - group * size);
-        std::fill(std::copy_n(source + group * size, count, values.begin()), values.end(), 0);
-        const auto [scale, zero_point] = fit_group(values, layout_, search);
-        round_to_codes(values, IntegerLevels{-zero_point, top - zero_point}, {scale}, codes.data());
-        std::copy_n(codes.begin(), count, terms.codes.begin() + group * size);
-        terms.scales[group] = scale;
-        terms.zero_points[group] = zero_point;
-      }
-    });
-    if (band.first_row == 0) stored.write_group_indices({});
+    stored.clear_rows(block.first_row, block.rows);
+    ArrayCodec::encode(block, matrix);
+    if (block.first_row == 0) stored.write_group_indices({});
   }
 
  private:
+  Encoding encoding() const {
+    return {.bits = layout_.bits,
+            .zero = layout_.has_zero_points ? 0 : 1 << (layout_.bits - 1),
+            .scales = layout_.scales,
+            .offsets = layout_.has_zero_points ? Offsets::kZeroPoints : Offsets::kNone};
+  }
+
+  bool has_one_zero_point() const {
+    return layout_.has_zero_points && layout_.group == kWholeTensor;
+  }
+
   IntegerLayout layout_;
 };
 
@@ -225,13 +203,18 @@ void repack_rows(const IntegerLayout& source_layout, const PackedMatrix& source,
   const IntegerMatrix to(target_layout, target);
   const RowReader reader(from.terms());
   // Refuses a whole tensor's zero point that does not fit.
-  const auto usual_zero_point = static_cast<float>(from.zero_point(0, 0));
-  to.write_rows(first, count, [&](std::int64_t row, RowTerms terms) {
-    if (!source_layout.has_zero_points) {
-      std::ranges::fill(std::exchange(terms.zero_points, {}), usual_zero_point);
-    }
-    reader.read(row, terms);
-  });
+  std::vector<float> zero_points(to.groups().count, static_cast<float>(from.zero_point(0, 0)));
+  std::vector<float> scales(zero_points.size());
+  std::vector<std::uint8_t> codes(source.columns);
+  const auto row_of = [&](const IntegerLayout& layout) {
+    return UnpackedRow{codes, scales, layout.has_zero_points ? zero_points : std::span<float>()};
+  };
+  to.clear_rows(first, count);
+  const StoredTerms places = to.terms();
+  for (std::int64_t row = first; row < first + count; ++row) {
+    reader.read(row, row_of(source_layout));
+    write_row(places, row, row_of(target_layout));
+  }
   if (first == 0) to.write_group_indices(from.group_indices());
 }
 

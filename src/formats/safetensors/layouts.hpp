@@ -108,7 +108,7 @@ IntegerLayout exact_row_layout(const IntegerLayout& layout, const PackedMatrix& 
 bool can_repack(const IntegerLayout& layout, const PackedMatrix& matrix,
                 const IntegerLayout& target);
 
-/// Moves `count` rows from `first`, a multiple of the target codec's `band_rows`.
+/// Moves `count` rows from `first`, a multiple of the target codec's `row_multiple`.
 void repack_rows(const IntegerLayout& source_layout, const PackedMatrix& source,
                  const IntegerLayout& target_layout, const PackedMatrix& target, std::int64_t first,
                  std::int64_t count);

@@ -38,33 +38,7 @@ kernel void copy_rows(RowsJob job, global uchar* target, global const uchar* sou
 
 kernel void convert_rows(ConversionJob job, global uchar* target, global const uchar* source) {
   local uint table[256];
-  convert_octets(&job, target, source, table, get_group_id(0), get_local_id(0), get_local_size(0));
-}
-
-#elif defined(DEQUANTIZE)  // As the format.
-
-kernel void dequantize_blocks(BlockJob job, global uchar* values, global const uchar* codes,
-                              global const uchar* scales, global const uchar* zero_points) {
-  dequantize_octets(&job, values, codes, scales, zero_points, get_group_id(0), get_local_id(0),
-                    get_local_size(0), DEQUANTIZE);
-}
-
-#elif defined(DEQUANTIZE_LEVELS)
-
-kernel void dequantize_blocks(BlockJob job, global uchar* values, global const uchar* codes,
-                              global const uchar* scales, global const uchar* extra) {
-  const long index = get_global_id(0);
-  if (index < job.walk.count) dequantize_levels(&job, values, codes, scales, extra, index);
-}
-
-#elif defined(QUANTIZE)  // As the function.
-
-kernel void quantize_blocks(BlockJob job, global const uchar* values, global uchar* codes,
-                            global uchar* scales, global uchar* extra, global uint* findings) {
-  const long index = get_global_id(0);
-  if (index < job.walk.count) {
-    QUANTIZE(&job, values, parts_of(&job, codes, scales, extra), findings, index);
-  }
+  convert_vec8s(&job, target, source, table, get_group_id(0), get_local_id(0), get_local_size(0));
 }
 
 #else

@@ -1,15 +1,7 @@
 // What the text in copy/portable/ needs from OpenCL C.
 
-#pragma OPENCL FP_CONTRACT OFF
-
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#define HAS_DOUBLES 1
-#endif
-
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
 // A GPU first copies all of a kernel's argument to slow memory if a loop indexes it. A CPU gains
 // nothing from unrolled loops over axes, and is slow to compile them.
 #if IS_CPU
@@ -24,13 +16,11 @@ INLINE ulong multiply_high(ulong a, ulong b) { return mul_hi(a, b); }
 INLINE int leading_zeros(ulong value) { return (int)clz(value); }
 
 INLINE void synchronize_group(void) { barrier(CLK_LOCAL_MEM_FENCE); }
-INLINE void or_atomically(global uint* word, uint bits) { atomic_or(word, bits); }
 // OpenCL leaves a plain read undefined while others change the word, so this makes none.
 INLINE void replace_bits(global uint* word, uint mask, uint value) {
   atomic_and(word, ~mask);
   atomic_or(word, value & mask);
 }
-INLINE void raise_atomically(global uint* word, uint least) { atomic_max(word, least); }
 INLINE uint shift_pair(uint low, uint high, int shift) {
   return (uint)(upsample(high, low) >> (shift & 31));
 }

@@ -1,10 +1,10 @@
-// Copies of plain elements within one device.
+#include "ops/copy/copy_elements.hpp"
 
 #include <algorithm>
 
 #include "base/fail.hpp"
 #include "copy/copier.hpp"
-#include "ops/copy/copy.hpp"
+#include "copy/element.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/tensor.hpp"
 
@@ -36,8 +36,8 @@ bool is_onto_itself(const portable::CopyJob& job, std::int64_t distance) {
 
 /// One plan, or none for a copy of a view onto itself. A long run with a ragged end makes two, so
 /// that the end does not spoil the alignment of the rest.
-std::vector<CopyPlan> plans_of(const Tensor& target, const Tensor& source, Overflow overflow) {
-  const CopyPlan plan = plan_elements(target, source, overflow);
+std::vector<CopyPlan> plans_of(const Tensor& target, const Tensor& source) {
+  const CopyPlan plan = plan_elements(target, source);
   if (const auto distance = distance_of(plan, target.device())) {
     if (is_onto_itself(plan.job, *distance)) return {};
     if (may_overlap(plan.job, *distance)) {
@@ -52,14 +52,19 @@ std::vector<CopyPlan> plans_of(const Tensor& target, const Tensor& source, Overf
   return {part_of(plan, 0, count - end), part_of(plan, count - end, end)};
 }
 
-}  // namespace
-
+/// The same bytes, from a base that is a `cl_mem` or a multiple of 16.
 Region from_aligned_base(Region region, Device device) {
   if (!has_addresses(device)) return region;
   const auto address = reinterpret_cast<std::uintptr_t>(region.address());
   region.offset = address % kBaseAlignment;
   region.base = reinterpret_cast<void*>(address - region.offset);
   return region;
+}
+
+}  // namespace
+
+Tensor as_bytes(const Region& region, Device device) {
+  return make_tensor({{region.bytes}, "u8", device, {region}});
 }
 
 bool share_memory(const Region& a, const Region& b, Device device) {
@@ -69,11 +74,11 @@ bool share_memory(const Region& a, const Region& b, Device device) {
   return std::max(a_start, b_start) < std::min(a_start + a.bytes, b_start + b.bytes);
 }
 
-CopySide side_of(const Tensor& tensor, Overflow overflow) {
+CopySide side_of(const Tensor& tensor) {
   Placement placement = placement_of(tensor);
   const Region storage = from_aligned_base(placement.storage, tensor.device());
   return {storage.base, 8 * storage.offset + placement.offset * bits_of(tensor.format()),
-          std::move(placement.strides), element_of(tensor.format(), overflow)};
+          std::move(placement.strides), element_of(tensor.format())};
 }
 
 bool is_fill(const Tensor& source) {
@@ -85,9 +90,9 @@ bool is_fill(const Tensor& source) {
   return true;
 }
 
-CopyPlan plan_elements(const Tensor& target, const Tensor& source, Overflow overflow) {
-  const CopySide to = side_of(target, overflow);
-  const CopySide from = side_of(source, overflow);
+CopyPlan plan_elements(const Tensor& target, const Tensor& source) {
+  const CopySide to = side_of(target);
+  const CopySide from = side_of(source);
   const bool converts = target.format() != source.format();
   if (converts &&
       (to.element.kind == portable::kComplex || from.element.kind == portable::kComplex)) {
@@ -100,8 +105,8 @@ CopyPlan plan_elements(const Tensor& target, const Tensor& source, Overflow over
                    converts ? convert_element(from.element, to.element, code) : code);
 }
 
-void copy_elements(const Tensor& target, const Tensor& source, Overflow overflow, Stream stream) {
-  for (const CopyPlan& plan : plans_of(target, source, overflow)) {
+void copy_elements(const Tensor& target, const Tensor& source, Stream stream) {
+  for (const CopyPlan& plan : plans_of(target, source)) {
     if (plan.kernel != CopyKernel::kContiguous) {
       copier_of(target.device()).copy(plan, stream);
       continue;
@@ -113,8 +118,13 @@ void copy_elements(const Tensor& target, const Tensor& source, Overflow overflow
   }
 }
 
+void clear(const Region& region, Device device, Stream stream) {
+  std::uint8_t zero = 0;
+  copy_elements(as_bytes(region, device), view(&zero, {}, "u8").broadcast({region.bytes}), stream);
+}
+
 std::string explain_elements(const Tensor& target, const Tensor& source) {
-  const std::vector<CopyPlan> plans = plans_of(target, source, Overflow::kSaturates);
+  const std::vector<CopyPlan> plans = plans_of(target, source);
   if (plans.empty()) return "none";
   const CopyPlan& plan = plans.front();
   if (plan.kernel == CopyKernel::kContiguous) return "contiguous";

@@ -5,7 +5,7 @@
 #include <subtile/copy.hpp>
 
 #include "base/fail.hpp"
-#include "ops/copy/copy.hpp"
+#include "ops/copy/copy_elements.hpp"
 #include "ops/matmul/operand.hpp"
 #include "runtime/mapped_file.hpp"
 
@@ -291,7 +291,7 @@ void Call::run_without_work(const Tensor& y) const {
   if (!options_.residual) return fill(y, 0, options_.stream);
   if (is_same_array(y, *options_.residual)) return;
   // Not `copy`, which saturates where a product overflows to infinity.
-  copy_elements(y, *options_.residual, Overflow::kIsInfinite, options_.stream);
+  copy_elements(y, *options_.residual, options_.stream);
 }
 
 void Call::run(const Tensor& y) const {

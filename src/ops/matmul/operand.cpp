@@ -1,7 +1,7 @@
 #include "ops/matmul/operand.hpp"
 
 #include "base/fail.hpp"
-#include "ops/copy/copy.hpp"
+#include "ops/copy/copy_elements.hpp"
 
 namespace subtile {
 

@@ -129,7 +129,14 @@ Weights prepare_box(const Tensor& tensor, WeightsState state, const Box& box,
     add_segment(state, {{lowering.get(), source.expert_stride(), part.experts.start, part.rows}},
                 part.columns, storage);
   }
+  state.segments.front().origin = std::make_shared<Origin>(origin_of(tensor, state.shape));
   return make_weights(std::move(state));
+}
+
+/// The origin of a segment that is sliced or joined from one of that origin.
+std::shared_ptr<Origin> part_of(Origin origin) {
+  origin.is_whole = false;
+  return std::make_shared<Origin>(std::move(origin));
 }
 
 bool can_merge(const LoweredMatrix& a, const LoweredMatrix& b) {
@@ -203,6 +210,7 @@ Weights Weights::slice(int dimension, std::int64_t start, std::int64_t stop) con
     const auto lowering = segment.prepared->read_back();
     add_segment(state, {{lowering.get(), state_->padded(segment.rows), box.experts.start, rows}},
                 box.columns);
+    state.segments.back().origin = part_of(*segment.origin);
   }
   return make_weights(std::move(state));
 } catch (...) {
@@ -214,8 +222,11 @@ Weights join(const std::vector<Weights>& parts) try {
   // Neighbours that are laid out alike become one matrix.
   std::vector<std::unique_ptr<Lowering>> lowerings;
   std::vector<Piece> pieces;
+  std::shared_ptr<Origin> origin;
   const auto add_pieces = [&] {
-    if (!pieces.empty()) add_segment(state, pieces, {0, state.columns()});
+    if (pieces.empty()) return;
+    add_segment(state, pieces, {0, state.columns()});
+    state.segments.back().origin = origin;
     pieces.clear();
     lowerings.clear();
   };
@@ -223,6 +234,7 @@ Weights join(const std::vector<Weights>& parts) try {
     std::unique_ptr<Lowering> lowering = segment.prepared->read_back();
     if (!pieces.empty() && !can_merge(lowerings.front()->matrix(), lowering->matrix()))
       add_pieces();
+    if (pieces.empty()) origin = part_of(*segment.origin);
     pieces.push_back({lowering.get(), state.padded(segment.rows), 0, {0, segment.rows}});
     lowerings.push_back(std::move(lowering));
   }

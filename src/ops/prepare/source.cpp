@@ -13,7 +13,7 @@ namespace {
 /// The fewest columns that have bytes of their own in every part of a row, if any number does.
 std::optional<std::int64_t> find_column_unit(const Codec& codec, std::int64_t columns) {
   const CodecTraits& traits = codec.traits();
-  if (!traits.is_row_major || traits.band_rows != 1) return std::nullopt;
+  if (!traits.is_row_major || traits.row_multiple != 1) return std::nullopt;
   // Over so many units, any rounding or shared term shows in the sizes.
   constexpr std::int64_t kUnits = 4096;
   for (std::int64_t unit = 32; unit <= kSuperblock; unit *= 2) {

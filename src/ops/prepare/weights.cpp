@@ -26,6 +26,7 @@ bool try_repack(const WeightsState& state, const Tensor& tensor) {
   const std::optional<DeviceSource> staged = Source(tensor, state, whole_box(state.shape)).stage();
   if (!staged || !is_laid_out_alike(target.matrix, staged->form.matrix)) return false;
   staged->packer->repack(*target.prepared, staged->form, staged->rows);
+  *target.origin = origin_of(tensor, state.shape);
   return true;
 }
 
@@ -103,7 +104,8 @@ std::int64_t Weights::bytes() const {
 Weights Weights::clone() const try {
   WeightsState state{shape(), format(), device()};
   for (const Segment& segment : state_->segments) {
-    state.segments.push_back({segment.rows, segment.matrix, segment.prepared->clone()});
+    state.segments.push_back({segment.rows, segment.matrix, segment.prepared->clone(),
+                              std::make_shared<Origin>(*segment.origin)});
   }
   return make_weights(std::move(state));
 } catch (...) {
@@ -129,6 +131,7 @@ void Weights::reload(const Weights& other, Stream stream) const try {
     const Prepared& source = *values.state_->segments[index].prepared;
     Prepared& target = *state_->segments[index].prepared;
     if (&target != &source) target.overwrite(source);
+    *state_->segments[index].origin = *values.state_->segments[index].origin;
   }
 } catch (...) {
   rethrow_as_error();

@@ -6,6 +6,7 @@
 
 #include <subtile/weights.hpp>
 
+#include "ops/prepare/origin.hpp"
 #include "runtime/backend.hpp"
 
 namespace subtile {
@@ -18,6 +19,8 @@ struct Segment {
   LoweredMatrix matrix;
   /// Shared with every group that it is part of.
   std::shared_ptr<Prepared> prepared;
+  /// Shared and reloaded with `prepared`.
+  std::shared_ptr<Origin> origin;
 };
 
 using detail::WeightsState;

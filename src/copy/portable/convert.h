@@ -1,26 +1,17 @@
-// GPU kernels that take elements eight at a time: converting rows, and what dequantising shares
-// with it. Needs `as_float`, `as_uint`, `half_value` and `half_code`, which rounds to nearest even.
+// The GPU kernel that converts aligned rows, a vec8 of elements at a time. Needs `as_float`,
+// `as_uint`, `half_value` and `half_code`, which rounds to nearest even.
 
 INLINE float real_value(int real, uint code) {
   if (real == kRealF16) return half_value(code);
   return as_float(real == kRealBF16 ? code << 16 : code);
 }
 
-// For any number but NaN.
-INLINE uint rounded_code(int real, float value) {
-  if (real == kRealF16) return half_code(value);
+// The same bits as `convert_element`.
+INLINE uint real_code(int real, float value) {
   const uint bits = as_uint(value);
+  if ((bits & 0x7FFFFFFF) > 0x7F800000) return real == kRealF32 ? 0x7FFFFFFF : 0x7FFF;
+  if (real == kRealF16) return half_code(value);
   return real == kRealBF16 ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : bits;
-}
-
-// The same bits as `convert_element`. A finite magnitude stops at `limit`.
-INLINE uint limited_code(int real, float limit, float value) {
-  const uint infinity = 0x7F800000;
-  const uint magnitude = as_uint(value) & 0x7FFFFFFF;
-  if (magnitude > infinity) return real == kRealF32 ? 0x7FFFFFFF : 0x7FFF;
-  const int is_beyond = magnitude > as_uint(limit) && magnitude < infinity;
-  return rounded_code(real,
-                      is_beyond ? as_float(as_uint(value) - magnitude + as_uint(limit)) : value);
 }
 
 // Eight fields of up to 8 bits. `alignment` is that of the bytes that they fill.
@@ -43,7 +34,7 @@ INLINE uint field_of(ulong fields, int bits, int index) {
 }
 
 // Eight codes of 8, 16 or 32 bits, side by side and aligned to their size or to 16 bytes.
-INLINE void store_octet(GLOBAL uchar* target, int bits, const uint* codes) {
+INLINE void store_vec8(GLOBAL uchar* target, int bits, const uint* codes) {
   if (bits == 8) {
     const uint2 two = {codes[0] | codes[1] << 8 | codes[2] << 16 | codes[3] << 24,
                        codes[4] | codes[5] << 8 | codes[6] << 16 | codes[7] << 24};
@@ -60,8 +51,8 @@ INLINE void store_octet(GLOBAL uchar* target, int bits, const uint* codes) {
   }
 }
 
-INLINE void convert_real_octet(const ConversionJob* job, GLOBAL uchar* target,
-                               GLOBAL const uchar* source) {
+INLINE void convert_real_vec8(const ConversionJob* job, GLOBAL uchar* target,
+                              GLOBAL const uchar* source) {
   const uint4 first = *(GLOBAL const uint4*)source;
   uint codes[8] = {first.x, first.y, first.z, first.w, 0, 0, 0, 0};
   if (job->from_real == kRealF32) {
@@ -76,21 +67,21 @@ INLINE void convert_real_octet(const ConversionJob* job, GLOBAL uchar* target,
   }
   UNROLL
   for (int i = 0; i < 8; ++i) {
-    codes[i] = limited_code(job->to_real, job->limit, real_value(job->from_real, codes[i]));
+    codes[i] = real_code(job->to_real, real_value(job->from_real, codes[i]));
   }
-  store_octet(target, job->to.bits, codes);
+  store_vec8(target, job->to.bits, codes);
 }
 
 // A narrow source has few codes, so the group converts each once, into `table`.
-INLINE void convert_octets(const ConversionJob* job, GLOBAL uchar* target,
-                           GLOBAL const uchar* source, LOCAL uint* table, long group, uint thread,
-                           uint threads) {
+INLINE void convert_vec8s(const ConversionJob* job, GLOBAL uchar* target,
+                          GLOBAL const uchar* source, LOCAL uint* table, long group, uint thread,
+                          uint threads) {
   const int bits = job->from.bits;
-  const long first = group * threads * kOctetsOfThread + thread;
-  ulong fields[kOctetsOfThread];
-  long places[kOctetsOfThread];
+  const long first = group * threads * kVec8sOfThread + thread;
+  ulong fields[kVec8sOfThread];
+  long places[kVec8sOfThread];
   UNROLL
-  for (int i = 0; i < kOctetsOfThread; ++i) {
+  for (int i = 0; i < kVec8sOfThread; ++i) {
     if (first + i * threads >= job->walk.count) break;
     const Place at = locate(&job->walk, first + i * threads);
     GLOBAL const uchar* from = source + ((job->source_bit + at.source) >> 3);
@@ -98,7 +89,7 @@ INLINE void convert_octets(const ConversionJob* job, GLOBAL uchar* target,
     if (bits <= 8) {
       fields[i] = load_fields(from, bits, job->source_alignment);
     } else {
-      convert_real_octet(job, target + places[i], from);
+      convert_real_vec8(job, target + places[i], from);
     }
   }
   for (uint code = thread; bits <= 8 && code < 1U << bits; code += threads) {
@@ -106,11 +97,11 @@ INLINE void convert_octets(const ConversionJob* job, GLOBAL uchar* target,
   }
   synchronize_group();
   UNROLL
-  for (int i = 0; i < kOctetsOfThread; ++i) {
+  for (int i = 0; i < kVec8sOfThread; ++i) {
     if (bits > 8 || first + i * threads >= job->walk.count) break;
     uint codes[8];
     UNROLL
     for (int j = 0; j < 8; ++j) codes[j] = table[field_of(fields[i], bits, j)];
-    store_octet(target + places[i], job->to.bits, codes);
+    store_vec8(target + places[i], job->to.bits, codes);
   }
 }
