@@ -55,9 +55,9 @@ def quantize(
 ) -> Tensor:
     """Encodes an array along its last dimension, into a tensor on its own device.
 
-    For weights `[..., K]`, `importance` is the mean square of each of the K columns of their inputs,
-    and guides the choice of scales. With the inputs' `covariance`, `[K, K]`, each column also makes
-    up for the rounding errors of others. A stack `[E, N, K]` may have one of either for each expert.
+    For weights `[..., K]`, `importance` is the mean square of each column of their inputs, and
+    guides the choice of scales. With the inputs' `covariance`, `[K, K]`, each column also makes up
+    for the rounding errors of others. A stack `[E, N, K]` may have one of either for each expert.
     """
     tensor = from_dlpack(resolved(array))
     statistics = [
