@@ -71,10 +71,7 @@ void run_inspect(const CommonOptions& common, const InspectOptions& options) {
                 {"prepared_bytes", "prepared", prepared ? bytes_cell(*prepared) : kNothing},
                 {"problem", "", info.problem.empty() ? kNothing : text_cell(info.problem)}});
   }
-  for (const TensorInfo& info : model.tensors()) {
-    if (!info.problem.empty())
-      report.note(fmt::format("cannot read {}: {}", printable(info.name), info.problem));
-  }
+  for (const std::string& problem : model.problems()) report.note(problem);
   report.note(fmt::format("{} in {}, {}; its matrices take {} prepared for {}",
                           count_of(model.tensors().size(), "tensor"),
                           count_of(model.files().size(), model.container() + " file"),

@@ -64,6 +64,17 @@ class SUBTILE_API Model {
   /// Builds the list on each call; with a tokenizer in it, it takes megabytes.
   std::vector<MetadataEntry> metadata() const;
 
+  /// Why running these tensors would not give the model's results: a sentence for each method,
+  /// setting or array that is not implemented, and for each tensor that cannot be read.
+  std::vector<std::string> problems() const;
+  /// Whether the model gives the same results without that tensor, as without a bias of zeros or
+  /// the scale of an activation.
+  bool is_harmless(std::string_view name) const;
+  /// What a program calls before it runs the model. Throws if there are `problems`, if one of the
+  /// tensors that the program leaves `unused` is not harmless, or if a GGUF's keys contradict
+  /// `config`, which is the text of a Transformers configuration.
+  void check(const std::vector<std::string>& unused = {}, std::string_view config = {}) const;
+
   // For the library's own use, like all that names a `detail` type.
   explicit Model(std::shared_ptr<const detail::ModelState> state) : state_(std::move(state)) {}
   const detail::ModelState& state() const { return *state_; }

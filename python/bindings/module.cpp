@@ -332,6 +332,16 @@ void bind_files(nb::module_& module) {
            [](const Model& self, const nb::bytes& name) { return self.contains(bytes_of(name)); })
       .def("container", &Model::container)
       .def("only_tensor", &Model::only_tensor)
+      .def("problems", &Model::problems)
+      .def("is_harmless", [](const Model& self,
+                             const nb::bytes& name) { return self.is_harmless(bytes_of(name)); })
+      .def("check",
+           [](const Model& self, const std::vector<nb::bytes>& unused, const std::string& config) {
+             std::vector<std::string> names;
+             names.reserve(unused.size());
+             for (const nb::bytes& name : unused) names.push_back(bytes_of(name));
+             self.check(names, config);
+           })
       .def("files",
            [](const Model& self) {
              nb::list paths;

@@ -4,9 +4,9 @@ import copyreg
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from subtile import _core
@@ -37,7 +37,19 @@ class TensorInfo:
 class MissingTensorError(Error, KeyError):
     """An `Error` that a mapping's users can also catch as they would expect."""
 
-    __str__ = Error.__str__
+    #: Throws the error with the nearest names. That searches them all, so it waits to be shown.
+    search: Callable[[], object] | None = None
+
+    def __str__(self) -> str:
+        try:
+            if self.search:
+                self.search()
+        except Error as error:
+            return str(error)
+        return Error.__str__(self)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return MissingTensorError, (str(self),)
 
 
 class Model(Mapping[str, Tensor]):
@@ -61,13 +73,30 @@ class Model(Mapping[str, Tensor]):
         """The tensor of a model that has just one, as an npy file does."""
         return self._native.only_tensor()
 
+    @cached_property
+    def problems(self) -> list[str]:
+        """The methods, settings and arrays that are not implemented, and the unreadable tensors."""
+        return self._native.problems()
+
+    def is_harmless(self, name: str) -> bool:
+        """Whether the model gives the same results without that tensor."""
+        return self._native.is_harmless(_encode(name))
+
+    def check(self, *, unused: Iterable[str] = (), config: Mapping[str, Any] | None = None) -> None:
+        """Raises `Error` unless running the tensors gives the model's results.
+
+        That takes no `problems`, only harmless tensors among those that the caller leaves `unused`,
+        and for a GGUF nothing that contradicts `config`, a Transformers configuration.
+        """
+        text = "" if config is None else json.dumps(dict(config), default=str)
+        self._native.check([_encode(name) for name in unused], text)
+
     def __getitem__(self, name: str) -> Tensor:
-        try:
+        if name in self:
             return self._native.tensor(_encode(name))
-        except Error as error:
-            if name in self:
-                raise
-            raise MissingTensorError(*error.args) from None
+        error = MissingTensorError(f"the model has no tensor {name!r}")
+        error.search = partial(self._native.tensor, _encode(str(name)))
+        raise error
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._native.contains(_encode(name))

@@ -9,9 +9,13 @@ set(sources
   checkpoints/read/bitsandbytes.cpp
   checkpoints/read/compressed_tensors.cpp
   checkpoints/read/config.cpp
+  checkpoints/read/gguf_settings.cpp
   checkpoints/read/gptq.cpp
   checkpoints/read/layer.cpp
   checkpoints/read/scaled.cpp
+  checkpoints/read/settings.cpp
+  checkpoints/read/vocabulary.cpp
+  checkpoints/check.cpp
   load.cpp
   model.cpp
   model_files.cpp

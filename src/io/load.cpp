@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "io/checkpoints/read/annotated.hpp"
 #include "io/checkpoints/read/assemble.hpp"
+#include "io/checkpoints/read/gguf_settings.hpp"
 #include "io/containers/npy.hpp"
 #include "io/limits.hpp"
 #include "io/model.hpp"
@@ -78,6 +79,7 @@ void load_gguf(ModelState& state, const std::string& path) {
            *promised);
     }
     state.set_entries(std::move(entries));
+    state.problems = unknown_gguf_settings(state.gguf_keys);
   });
   state.container = "gguf";
 }
@@ -127,14 +129,26 @@ QuantizationConfig read_config(ModelState& state, const Folder& folder) {
   return config;
 }
 
+bool is_marked_whole(const std::string& path) {
+  TextMetadata metadata;
+  in_file(path, [&] {
+    const Region file = map_file(path);
+    const FileGuard guard({&file, 1});
+    metadata = read_safetensors(file).metadata;
+  });
+  return std::ranges::count(metadata, kWholeFileKey, &TextMetadata::value_type::first) > 0;
+}
+
 // `is_whole_folder` is whether the user named the folder or its configuration. A lone file may lie
 // beside a damaged one that has nothing to do with it, which then fails only the layers that ask.
 void load_safetensors(ModelState& state, const std::string& path, bool is_whole_folder,
                       const LoadOptions& options) {
   const Folder folder(folder_of(path));
   const bool is_index = lower_case(path).ends_with(".index.json");
-  SafetensorsFile contents =
-      read_shards(state, is_index ? shards_of_index(path) : shards_of_file(path, folder));
+  Shards shards = is_index ? shards_of_index(path) : shards_of_file(path, folder);
+  if (!is_whole_folder && !shards.index && shards.paths.size() > 1 && is_marked_whole(path))
+    shards.paths = {path};
+  SafetensorsFile contents = read_shards(state, shards);
   QuantizationConfig config;
   try {
     config = read_config(state, folder);
@@ -149,7 +163,11 @@ void load_safetensors(ModelState& state, const std::string& path, bool is_whole_
     return entry.first == "quantization_config" || entry.first == "_quantization_metadata";
   });
   const FileGuard guard(state.mappings);
-  in_file(path, [&] { state.set_entries(assemble(contents, config)); });
+  in_file(path, [&] {
+    Checkpoint checkpoint = assemble(contents, config);
+    state.set_entries(std::move(checkpoint.entries));
+    state.problems = std::move(checkpoint.problems);
+  });
   state.safetensors_metadata = std::move(contents.metadata);
   state.container = "safetensors";
 }

@@ -29,6 +29,9 @@ struct detail::ModelState {
   io::Json config;
   Region config_text;
 
+  /// Those of the model as a whole. Each tensor's own is in `infos`.
+  std::vector<std::string> problems;
+
   std::vector<TensorInfo> infos;
   /// One for each of `infos`, and empty where that has a problem.
   std::vector<std::optional<Tensor>> tensors;

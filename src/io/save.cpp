@@ -9,6 +9,7 @@
 #include "io/containers/npy.hpp"
 #include "io/input_file.hpp"
 #include "io/limits.hpp"
+#include "io/model_files.hpp"
 #include "io/text.hpp"
 #include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
@@ -37,10 +38,11 @@ void check_tensors(Container container, const std::vector<PlannedTensor>& tensor
   }
 }
 
-void write_one_safetensors(OutputFile& file, const Output& output) {
+void write_one_safetensors(OutputFile& file, const std::string& path, const Output& output) {
   TextMetadata metadata = output.origin.safetensors_metadata;
   std::erase_if(metadata,
                 [](const auto& entry) { return entry.first.starts_with(kAnnotationPrefix); });
+  if (NumberedPath::parse(path)) metadata.emplace_back(kWholeFileKey, "true");
   std::vector<std::vector<PlannedArray>> arrays;
   arrays.reserve(output.tensors.size());
   for (const PlannedTensor& tensor : output.tensors)
@@ -92,7 +94,7 @@ void write_model(const std::string& path, const Output& output) {
     } else if (container == Container::kNpy) {
       write_npy(file, output.source(0));
     } else {
-      write_one_safetensors(file, output);
+      write_one_safetensors(file, path, output);
     }
     FileGuard::check(output.origin.mappings);
     file.commit(path);

@@ -37,6 +37,22 @@ bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, lower, lower);
 }
 
+bool matches_any(std::string_view text, Patterns patterns) {
+  while (!patterns.empty()) {
+    std::string_view word = patterns.substr(0, patterns.find(' '));
+    patterns.remove_prefix(std::min(word.size() + 1, patterns.size()));
+    const bool is_suffix = word.starts_with('*');
+    word.remove_prefix(is_suffix);
+    const bool is_prefix = word.ends_with('*');
+    word.remove_suffix(is_prefix);
+    if (is_suffix ? (is_prefix ? contains(text, word) : text.ends_with(word))
+                  : (is_prefix ? text.starts_with(word) : text == word)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 char32_t take_character(std::string_view& text) {
   const std::string_view start = text;
   const auto lead = static_cast<unsigned char>(start.front());

@@ -17,6 +17,11 @@ inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
+/// Words with spaces between them. Each may start or end with a `*`, which stands for any text.
+using Patterns = std::string_view;
+
+bool matches_any(std::string_view text, Patterns patterns);
+
 inline constexpr char32_t kNotUtf8 = 0xFFFFFFFF;
 
 /// Removes the first character of a text that is not empty. A byte that starts no well-formed

@@ -31,7 +31,7 @@ class Layer:
         return folder
 
     def with_config(self, **settings):
-        return Layer(self.arrays, self.config | settings, self.values)
+        return Layer(self.arrays, (self.config or {}) | settings, self.values)
 
     def with_arrays(self, arrays):
         """An array of None is removed."""
@@ -204,6 +204,21 @@ def bitsandbytes(kind="nf4", nested=False, storage=np.uint8, shape=(180, 100), b
     return Layer(arrays, None, values.reshape(shape))
 
 
+def auto_round(layer, packing):
+    """AutoRound's own configuration for arrays that are GPTQ's or AWQ's."""
+    config = {"quant_method": "auto-round", "packing_format": packing, "autoround_version": "0.16"}
+    config |= {key: layer.config[key] for key in ("bits", "group_size")}
+    return Layer(layer.arrays, config | {"data_type": "int", "iters": 50}, layer.values)
+
+
+def inverse_fp8(method, tile, scale_shape=None):
+    """GPTQModel's FP8, whose codes are divided by their scales."""
+    layer = fp8(tile, scale_shape=scale_shape)
+    inverse = 1 / layer.arrays[".weight_scale_inv"]
+    layer = layer.with_arrays({".weight_scale_inv": np.asarray(inverse)})
+    return layer.with_config(weight_scale_method=method, weight_scale_semantics="inverse")
+
+
 #: One of each layout that is read.
 EVERY_KIND = {
     **{
@@ -218,6 +233,10 @@ EVERY_KIND = {
     "gptq-short-last-group": gptq(group=128, shape=(32, 960)),
     "gptq-without-g_idx": gptq().with_arrays({".g_idx": None}),
     "awq": awq(),
+    "gptq-auto-round-v1": auto_round(gptq(symmetric=True), "auto_round:auto_gptq"),
+    "gptq-auto-round-v2": auto_round(gptq(version=2), "auto_round"),
+    "gptq-auto-round-gptqmodel": auto_round(gptq(version=2), "auto_round:gptqmodel"),
+    "awq-auto-round": auto_round(awq(), "auto_round:auto_awq"),
     **{f"packed{bits}": packed(bits) for bits in range(1, 9)},
     **{f"packed{bits}-zeros": packed(bits, symmetric=False) for bits in (2, 3, 4, 8)},
     **{f"packed{bits}-old": packed(bits, symmetric=False, straddle=False) for bits in (3, 5, 6, 7)},
@@ -232,6 +251,13 @@ EVERY_KIND = {
     "nvfp4-compressed": nvfp4(modelopt=False),
     "nvfp4-modelopt": nvfp4(modelopt=True),
     "fp8-block": fp8((16, 32)),
+    "fp8-block-as-group-size": fp8((16, 32)).with_config(
+        weight_block_size=None, group_size=[16, 32]
+    ),
+    "fp8-block-modelopt": fp8((16, 32), ".weight_scale", scale_shape=(3, 1, 4, 1)),
+    "fp8-inverse-block": inverse_fp8("block", (16, 32)),
+    "fp8-inverse-row": inverse_fp8("row", (1, 100), (40,)),
+    "fp8-inverse-tensor": inverse_fp8("tensor", (40, 100), ()),
     "fp8-block-experts": fp8((16, 32), shape=(2, 32, 64)),
     "fp8-per-channel": fp8((1, 100), ".weight_scale"),
     "fp8-per-channel-flat": fp8((1, 100), ".weight_scale", scale_shape=(40,)),

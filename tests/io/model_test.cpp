@@ -76,6 +76,24 @@ TEST_F(Files, EveryFormatComesBackFromSafetensors) {
   }
 }
 
+TEST_F(Files, ArraysThatLookLikeALayerComeBackAsTheyWereSaved) {
+  const std::vector<NamedTensor> tensors = {
+      {"fc.weight", random({4, 4}, "i8")},        {"fc.scale", random({1}, "f32")},
+      {"image_blocks", random({2, 2, 16}, "u8")}, {"image_scales", random({2, 2}, "u8")},
+      {"a.qweight", random({4, 8}, "i32")},       {"up", random({2, 4, 4}, "i8")},
+      {"up_weight_scale", random({1}, "f32")},    {"down", random({4, 4}, "f8_e4m3")},
+      {"down_scale", random({1}, "f32")}};
+  for (const char* name : {"a.safetensors", "fold-1-of-5.safetensors"}) {
+    save(path(name), tensors);
+    const Model model = load(path(name));
+    ASSERT_EQ(model.tensors().size(), tensors.size());
+    for (const auto& [key, tensor] : tensors) {
+      EXPECT_EQ(model[key].format(), tensor.format()) << key;
+      EXPECT_EQ(values_of(model[key]), values_of(tensor)) << key;
+    }
+  }
+}
+
 TEST_F(Files, TensorsAreSavedFromEveryDeviceToEveryContainer) {
   const Tensor tensor = random({3, 5}, "f16");
   for (const Device device : devices()) {

@@ -5,7 +5,7 @@ import json
 import layers
 import numpy as np
 import pytest
-from layers import EVERY_KIND, NAME, WEIGHT, awq, fp8, gptq, nvfp4, packed
+from layers import EVERY_KIND, NAME, WEIGHT, awq, fp8, gptq, int8, mxfp4, nvfp4, packed
 from numpy.testing import assert_allclose, assert_array_equal
 from raw_files import safetensors_bytes
 
@@ -145,7 +145,9 @@ DOUBTS = {
     "both gptq and gptq_v2": gptq(version=2).with_config(format="gptq"),
     "5 bits": gptq(5, version=2),
     "pack_dtype": gptq().with_config(pack_dtype="int16"),
-    "'auto-round'": gptq().with_config(quant_method="auto-round"),
+    "'auto_round:exllamav2'": gptq().with_config(
+        quant_method="intel/auto-round", backend="auto_round:exllamav2"
+    ),
     "g_idx is missing": gptq(act_order=True).with_arrays({".g_idx": None}),
     "qzeros' is missing": gptq().with_arrays({".qzeros": None}),
     "lacks one group_size": V2.with_config(group_size=None),
@@ -163,6 +165,12 @@ DOUBTS = {
     "scales are missing": fp8((16, 32)).with_arrays({".weight_scale_inv": None}),
     "scales are in rows": nvfp4(modelopt=True, shape=(128, 64)).without_config(),
     "pre_quant_scale": nvfp4(modelopt=True).with_arrays({".pre_quant_scale": ONES[0]}),
+    "MXFP6": mxfp4().with_arrays({".weight_packed": np.zeros((12, 72), np.uint8)}),
+    "'mx_int'": mxfp4().with_config(quant_method="auto-round", data_type="mx_int"),
+    "'lut-b'": packed().with_arrays({".weight_shape": None}).with_config(format="lut-b"),
+    "block int8 or": int8().with_arrays({".weight_scale": np.ones((2, 4), np.float32)}),
+    "block int8,": int8().with_arrays({".weight_scale": None, ".weight_scale_inv": ONES}),
+    "FBGEMM": fp8((1, 32), shape=(2, 32, 32)).with_config(quant_method="fbgemm_fp8"),
     "8-bit layout": layers.Layer({".weight": ONES.astype(np.int8), ".SCB": ONES[0]}, None, ONES),
     "MLX": layers.Layer({".weight": ONES.astype(np.uint32), ".biases": ONES}, None, ONES),
     "quant_map' is missing": layers.bitsandbytes().with_arrays({".weight.quant_map": None}),

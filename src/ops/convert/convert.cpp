@@ -98,6 +98,9 @@ std::vector<ConvertedTensor> convert(const Model& model, const std::string& path
   const ConversionRequest request(io::container_of(path, options.format), options.format,
                                   !options.tensors.empty() || model.container() == "npy");
   check_nothing_is_lost(model, path, chosen.size());
+  // A GGUF takes its keys along to another, and single tensors in a file are only arrays.
+  const bool keeps_keys = model.container() == "gguf" && request.container == io::Container::kGguf;
+  if (io::is_folder(request.container) || (options.tensors.empty() && !keeps_keys)) model.check();
   const std::vector<int>& order = options.permute;
   check_permutation(chosen, order);
 

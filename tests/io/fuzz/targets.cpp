@@ -6,6 +6,7 @@
 #include <subtile/error.hpp>
 
 #include "io/checkpoints/read/assemble.hpp"
+#include "io/checkpoints/read/gguf_settings.hpp"
 #include "io/containers/gguf.hpp"
 #include "io/containers/npy.hpp"
 #include "io/input_file.hpp"
@@ -82,6 +83,10 @@ void try_gguf(std::string_view input) {
   for (const GgufKey& key : file.keys) require_ascii_json(key.json());
   for (const StoredArray& array : file.arrays) use(make_entry(array));
   file.integer("split.count");
+  const Json config = Json::parse(R"({"model_type": "llama", "num_hidden_layers": 2})");
+  const auto factors = file.arrays.empty() ? std::nullopt : make_entry(file.arrays.front()).tensor;
+  for (const std::string& problem : contradictions(file.keys, factors, config))
+    require(printable(problem) == problem, "a problem holds control codes");
 }
 
 std::string_view take_field(std::string_view& input) {
@@ -110,7 +115,10 @@ void try_safetensors(std::string_view input) {
     }
     file.arrays = index.join(std::vector(index.files().size(), file.arrays));
   }
-  for (const Entry& entry : assemble(file, config)) use(entry);
+  const Checkpoint checkpoint = assemble(file, config);
+  for (const Entry& entry : checkpoint.entries) use(entry);
+  for (const std::string& problem : checkpoint.problems)
+    require(printable(problem) == problem, "a problem holds control codes");
 }
 
 void try_npy(std::string_view input) { use(read_npy(exact_copy(input))); }

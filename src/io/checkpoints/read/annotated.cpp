@@ -1,6 +1,7 @@
 #include "io/checkpoints/read/annotated.hpp"
 
 #include "base/fail.hpp"
+#include "io/checkpoints/read/assemble.hpp"
 #include "io/text.hpp"
 #include "runtime/tensor.hpp"
 
@@ -36,15 +37,17 @@ std::vector<PlannedArray> plan_arrays(const PlannedTensor& tensor, TextMetadata&
   const auto& [name, shape, format] = tensor;
   // safetensors has 4- and 6-bit floats, but only where they end with a byte.
   const int bits = format.codec().traits().element_bits;
-  if (is_safetensors_type(format.name()) && element_count(shape) * bits % 8 == 0) {
-    return {{name, format.name(), shape}};
-  }
-  if (metadata.empty() || !metadata.back().first.starts_with(kAnnotationPrefix)) {
+  const bool is_plain = is_safetensors_type(format.name()) && element_count(shape) * bits % 8 == 0;
+  const PlannedArray plain{name, format.name(), shape};
+  // A description keeps a plain array from being taken for a part of a quantised layer.
+  if (is_plain && !could_start_layer(name, format.name(), shape)) return {plain};
+  if (metadata.empty() || !metadata.back().first.starts_with(kTensorAnnotationPrefix)) {
     metadata.emplace_back(kVersionKey, kVersion);
   }
   metadata.emplace_back(
       std::string(kTensorAnnotationPrefix) + name,
       JsonObject().add_string("format", format.name()).add("shape", describe(shape)).text());
+  if (is_plain) return {plain};
   std::vector<PlannedArray> arrays;
   for (const std::int64_t bytes : part_bytes(shape, format)) {
     arrays.push_back({name + part_suffix(arrays.size()), "u8", {bytes}});

@@ -14,6 +14,8 @@ namespace subtile::io {
 inline constexpr std::string_view kAnnotationPrefix = "subtile.";
 /// Followed by a tensor's name.
 inline constexpr std::string_view kTensorAnnotationPrefix = "subtile.tensor.";
+/// Marks a file that is whole, though its name is like a shard's.
+inline constexpr std::string_view kWholeFileKey = "subtile.whole";
 
 /// Throws if the metadata is of a later version than this one.
 void check_annotation_version(const TextMetadata& metadata);

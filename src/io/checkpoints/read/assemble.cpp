@@ -1,11 +1,14 @@
 #include "io/checkpoints/read/assemble.hpp"
 
+#include <algorithm>
 #include <array>
 #include <map>
+#include <unordered_set>
 
 #include "base/fail.hpp"
 #include "io/checkpoints/read/annotated.hpp"
 #include "io/checkpoints/read/layer.hpp"
+#include "io/checkpoints/read/vocabulary.hpp"
 #include "io/text.hpp"
 #include "runtime/out_of_memory.hpp"
 
@@ -42,10 +45,14 @@ std::string weight_name(std::string_view layer) {
   return std::string(without(layer, kWeight)).append(kWeight);
 }
 
-bool could_be_codes(const StoredArray& array) {
-  return array.is_known && array.shape.size() >= 2 &&
-         (array.type.starts_with("f8_") || array.type.starts_with('u') ||
-          array.type.starts_with('i'));
+bool could_be_codes(std::string_view type, const Extents& shape) {
+  return shape.size() >= 2 && matches_any(type, "f8_* u* i*");
+}
+
+bool is_fp8(std::string_view type) { return matches_any(type, "f8_e4m3* f8_e5m2*"); }
+
+bool is_gpt_oss_blocks(std::string_view name, std::string_view type) {
+  return type == "u8" && matches_any(name, "*.blocks *_blocks");
 }
 
 class Assembler {
@@ -58,7 +65,7 @@ class Assembler {
     }
   }
 
-  std::vector<Entry> run() {
+  Checkpoint run() {
     // Codes are known by their type alone, so every layer with a telling name takes its arrays
     // first.
     for (const auto find :
@@ -67,19 +74,41 @@ class Assembler {
         if (!pool_.is_taken(position_)) (this->*find)(arrays_[position_]);
       }
     }
-    std::vector<Entry> entries;
+    Checkpoint checkpoint{.problems = config_.unknowns.problems};
+    std::vector<Entry>& entries = checkpoint.entries;
     for (std::size_t position = 0; position < arrays_.size(); ++position) {
       if (const auto layer = layers_.find(position); layer != layers_.end()) {
         entries.push_back(std::move(layer->second));
       } else if (!pool_.is_taken(position)) {
-        entries.push_back(make_entry(arrays_[position]));
+        const StoredArray& array = arrays_[position];
+        entries.push_back(make_entry(array));
+        if (is_stray(array) && !is_harmless(array.name, entries.back().tensor)) {
+          checkpoint.problems.push_back(fmt::format(
+              "the array {} belongs to a layer's quantisation in a way that is not implemented",
+              quote(array.name)));
+        }
       }
     }
-    return entries;
+    return checkpoint;
   }
 
  private:
-  void add_layer(std::string name, std::string_view prefix, FunctionRef<Tensor(Layer&)> read) {
+  /// Whether an array that no layer took is part of the quantisation, and no weight of the model.
+  bool is_stray(const StoredArray& array) const {
+    const std::string_view name = array.name;
+    if (config_.is_present && config_.method != "subtile" &&
+        (is_quantization_parameter(name) || (is_fp8(array.type) && array.shape.size() >= 2))) {
+      return true;
+    }
+    if (matches_any(name, "*.bias *.e_score_correction_bias")) return false;
+    for (std::size_t dot = name.find('.'); dot != name.npos; dot = name.find('.', dot + 1)) {
+      if (packed_layers_.contains(std::string(name.substr(0, dot)))) return true;
+    }
+    return false;
+  }
+
+  void add_layer(const std::string& name, std::string_view prefix,
+                 FunctionRef<Tensor(Layer&)> read) {
     Layer layer(pool_, prefix, config_);
     Entry& entry = layers_[position_];
     try {
@@ -87,8 +116,16 @@ class Assembler {
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error& error) {
-      entry.info = {std::move(name), {}, "unknown", layer.bytes(), printable(error.what())};
+      // A layout that the configuration names explains more than the shapes that it leads to.
+      const std::string& layout = config_.unknowns.layout;
+      entry.info = {name,
+                    {},
+                    "unknown",
+                    layer.bytes(),
+                    (layout.empty() ? "" : "the model has the " + layout + ", and ") +
+                        printable(error.what())};
     }
+    if (!annotations_.contains(name)) packed_layers_.emplace(without(name, kWeight));
   }
 
   void find_annotated(const StoredArray& array) {
@@ -105,8 +142,7 @@ class Assembler {
       return add_layer(weight_name(prefix), prefix,
                        [&](Layer& layer) { return landmark.read(layer); });
     }
-    if (array.type == "u8" &&
-        (array.name.ends_with(".blocks") || array.name.ends_with("_blocks"))) {
+    if (is_gpt_oss_blocks(array.name, array.type)) {
       const std::string prefix(without(array.name, "blocks"));
       if (!pool_.contains(prefix + "scales") && config_.method != "mxfp4") return;
       add_layer(weight_name(prefix.substr(0, prefix.size() - 1)), prefix,
@@ -115,10 +151,13 @@ class Assembler {
   }
 
   void find_by_type(const StoredArray& codes) {
-    if (!could_be_codes(codes)) return;
+    if (!codes.is_known || !could_be_codes(codes.type, codes.shape)) return;
     const std::string stem(without(codes.name, kWeight));
+    // ModelOpt's fused experts are no layer's `weight`, and keep the model's own name and shape.
+    const std::string fused_scales = codes.name + "_weight_scale";
+    const bool is_fused = pool_.contains(fused_scales) && !annotations_.contains(fused_scales);
     const auto add = [&](FunctionRef<Tensor(Layer&)> read) {
-      add_layer(weight_name(stem), codes.name, [&](Layer& layer) {
+      add_layer(is_fused ? codes.name : weight_name(stem), codes.name, [&](Layer& layer) {
         layer.take("");
         return read(layer);
       });
@@ -131,8 +170,8 @@ class Assembler {
       });
     }
     // Any integers may have a neighbour that ends in `_scale`, so only a weight's count.
-    if (!is_weight && !codes.type.starts_with("f8_e4m3") && codes.type != "f8_e5m2") return;
-    for (const std::string& name : {codes.name + "_scale_inv", codes.name + "_scale",
+    if (!is_weight && !is_fused && !is_fp8(codes.type)) return;
+    for (const std::string& name : {codes.name + "_scale_inv", codes.name + "_scale", fused_scales,
                                     stem + ".scale", stem + ".scales", stem + ".qscale_weight"}) {
       if (!pool_.contains(name)) continue;
       return add([&](Layer& layer) {
@@ -152,12 +191,21 @@ class Assembler {
   std::map<std::string_view, std::string_view> annotations_;
   /// By the position of the array that each was found from.
   std::map<std::size_t, Entry> layers_;
+  /// The names of the modules that those belong to.
+  std::unordered_set<std::string> packed_layers_;
   std::size_t position_ = 0;
 };
 
 }  // namespace
 
-std::vector<Entry> assemble(const SafetensorsFile& contents, const QuantizationConfig& config) {
+bool could_start_layer(std::string_view name, std::string_view type, const Extents& shape) {
+  return std::ranges::any_of(kLandmarks,
+                             [&](const Landmark& each) { return name.ends_with(each.suffix); }) ||
+         is_gpt_oss_blocks(name, type) || name.ends_with("_weight_scale") ||
+         (could_be_codes(type, shape) && (name.ends_with(kWeight) || is_fp8(type)));
+}
+
+Checkpoint assemble(const SafetensorsFile& contents, const QuantizationConfig& config) {
   return Assembler(contents, config).run();
 }
 

@@ -146,6 +146,8 @@ Tensor read_compressed_tensors(Layer& layer) {
   const StoredArray& codes = layer.take(".weight_packed");
   const StoredArray& scales = layer.take(".weight_scale");
   if (codes.type != "u8") return read_integers(layer, codes, scales);
+  // Other 4-bit types have the very shapes of FP4.
+  if (!layer.config().unknowns.layout.empty()) fail("its codes may not be FP4");
   if (scales.type != "f8_e4m3") return mxfp4_weight(codes, scales);
   return nvfp4_weight(kNvfp4Compressed, codes, scales, layer.take(".weight_global_scale"));
 }

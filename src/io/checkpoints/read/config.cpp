@@ -1,8 +1,9 @@
 #include "io/checkpoints/read/config.hpp"
 
-#include <initializer_list>
+#include <algorithm>
 
 #include "base/fail.hpp"
+#include "io/checkpoints/read/settings.hpp"
 #include "io/limits.hpp"
 #include "io/text.hpp"
 
@@ -12,65 +13,43 @@ namespace {
 // Each layer tries every group size, so their number must not grow with the file.
 constexpr std::int64_t kMostGroupSizes = 64;
 
-using Keys = std::initializer_list<std::string_view>;
-
-// An object whose settings have had several names over the years, read once, in any letter case.
-class Settings {
- public:
-  explicit Settings(Json object) {
-    object.for_each_member([&](std::string_view key, Json value) {
-      if (!value.is_null()) members_[lower_case(key)] = value;
-      check_limit(members_.size(), kMostMetadataKeys, "keys or more in one object");
-    });
-  }
-
-  Json value(Keys keys) const {
-    for (const std::string_view key : keys) {
-      if (const auto found = members_.find(key); found != members_.end()) return found->second;
-    }
-    return {};
-  }
-
-  std::string word(Keys keys) const {
-    const Json found = value(keys);
-    if (found.is_null()) return {};
-    const std::string text = lower_case(found.string());
-    const std::size_t first = text.find_first_not_of(' ');
-    if (first == std::string::npos) return {};
-    return text.substr(first, text.find_last_not_of(' ') + 1 - first);
-  }
-
-  std::int64_t integer(Keys keys) const {
-    const Json found = value(keys);
-    const std::optional<std::int64_t> number = found.is_null() ? 0 : found.integer();
-    if (!number) fail("{} is {}, not a whole number", *keys.begin(), quote(found.text()));
-    return *number;
-  }
-
-  bool flag(Keys keys, bool absent = false) const {
-    const Json found = value(keys);
-    const std::optional<bool> answer = found.is_null() ? absent : found.boolean();
-    if (!answer) fail("{} is {}, not true or false", *keys.begin(), quote(found.text()));
-    return *answer;
-  }
-
- private:
-  std::map<std::string, Json, std::less<>> members_;
-};
+using Keys = Settings::Keys;
 
 void add_scale_shape(QuantizationConfig& config, const Settings& settings) {
-  const std::int64_t group = settings.integer({"group_size", "q_group_size"});
-  if (group > 0) config.groups.insert(group);
-  check_limit(config.groups.size(), kMostGroupSizes, "group sizes or more");
+  Json block = settings.value({"weight_block_size", "block_structure"});
+  if (const Json group = settings.value({"group_size"}); group.is_array()) {
+    if (block.is_null()) block = group;  // AutoRound's block FP8.
+  } else if (const std::int64_t size = settings.integer({"group_size", "q_group_size"}); size > 0) {
+    config.groups.insert(size);
+  }
+  if (!block.is_null()) {
+    std::string text = "[" + block.string() + "]";  // compressed-tensors also takes "128x128".
+    std::ranges::replace(text, 'x', ',');
+    const Extents tile =
+        (block.is_string() ? Json::parse(text) : block).counts("weight_block_size");
+    if (tile.size() != 2 || tile[0] == 0 || tile[1] == 0) {
+      fail("weight_block_size is {}, not a count of rows and one of columns", quote(block.text()));
+    }
+    config.blocks.insert(tile);
+  }
+  check_limit(config.groups.size() + config.blocks.size(), kMostGroupSizes, "group sizes or more");
+}
 
-  const Json block = settings.value({"weight_block_size", "block_structure"});
-  if (!config.block.empty() || block.is_null()) return;
-  std::string text =
-      fmt::format("[{}]", block.string());  // compressed-tensors also takes "128x128".
-  if (const std::size_t times = text.find('x'); times != std::string::npos) text[times] = ',';
-  config.block = (block.is_string() ? Json::parse(text) : block).counts("weight_block_size");
-  if (config.block.size() != 2 || config.block[0] == 0 || config.block[1] == 0) {
-    fail("weight_block_size is {}, not a count of rows and one of columns", quote(block.text()));
+// AutoRound stores integers as GPTQ or AWQ does, and `packing_format` says which. Early releases
+// had it in `backend`.
+void add_auto_round(QuantizationConfig& config, const Settings& settings) {
+  std::string packing = settings.word({"packing_format"});
+  if (packing.empty()) packing = settings.word({"backend"});
+  if (contains(packing, "awq")) {
+    config.method = "awq";
+    return;
+  }
+  config.method = "gptq";
+  if (matches_any(packing, "auto_round auto_round:gptqmodel")) {
+    config.formats = {"gptq_v2"};
+  } else {
+    const bool is_v1 = contains(packing, "gptq") || !contains(packing, "auto_round");
+    config.formats = {is_v1 ? "gptq" : packing};
   }
 }
 
@@ -90,7 +69,9 @@ void add_config_group(QuantizationConfig& config, Json group) {
 
 Json quantization_section(Json model_config) {
   const Keys keys = {"quantization_config", "compression_config"};
-  const Json section = Settings(model_config).value(keys);
+  const Settings settings(model_config);
+  if (const Json mlx = settings.value({"quantization"}); !mlx["group_size"].is_null()) return mlx;
+  const Json section = settings.value(keys);
   return section.is_null() ? Settings(model_config["text_config"]).value(keys) : section;
 }
 
@@ -98,6 +79,7 @@ void QuantizationConfig::add(Json object) {
   if (object.is_null()) return;
   if (!object.is_object()) fail("its quantisation settings are not a JSON object");
   is_present = true;
+  unknowns.add(object);
   Settings settings(object);
   // Where hf_quant_config.json keeps them.
   const Json inner = settings.value({"quantization"});
@@ -113,13 +95,23 @@ void QuantizationConfig::add(Json object) {
     if (std::string word = settings.word({key}); !word.empty()) formats.insert(std::move(word));
   }
   if (settings.flag({"is_marlin_format"})) formats.insert("marlin");
+  if (matches_any(settings.word({"quant_method"}), "*auto-round auto_round"))
+    add_auto_round(*this, settings);
+  // GPTQModel's FP8, for which `inverse` is the default and the only value.
+  has_inverse_scales |=
+      !settings.value({"weight_scale_semantics", "weight_scale_method"}).is_null();
+  if (algorithm == "fp8_pb_wo") blocks.insert({128, 128});
 
   // Methods that are not read here give fractions or tables as their bits.
   if (bits == 0) bits = settings.value({"bits", "w_bit", "wbits"}).integer().value_or(0);
   has_act_order |= settings.flag({"desc_act"}) && !settings.flag({"static_groups"});
   add_scale_shape(*this, settings);
-  settings.value({"dynamic"}).for_each_member([&](std::string_view, Json layers) {
+  settings.value({"dynamic", "extra_config"}).for_each_member([&](std::string_view, Json layers) {
     add_scale_shape(*this, Settings(layers));
+  });
+  object.for_each_member([&](std::string_view layer, Json own) {  // MLX's settings for one layer.
+    const std::int64_t width = own["bits"].integer().value_or(0);
+    if (width >= 1 && width <= 8) bits_of_target.emplace(layer, width);
   });
   settings.value({"config_groups"}).for_each_member([&](std::string_view, Json group) {
     add_config_group(*this, group);

@@ -12,6 +12,7 @@
 
 #include <subtile/tensor.hpp>
 
+#include "io/checkpoints/read/vocabulary.hpp"
 #include "io/json.hpp"
 
 namespace subtile::io {
@@ -33,6 +34,8 @@ struct QuantizationConfig {
   std::string problem;
   /// Whether there were any settings.
   bool is_present = false;
+  Unknowns unknowns;
+  /// For AutoRound, the method whose arrays it writes.
   std::string method;
   /// Every value of `checkpoint_format` and `format`.
   std::set<std::string> formats;
@@ -51,12 +54,14 @@ struct QuantizationConfig {
   /// Every group size that some layer may have.
   std::set<std::int64_t> groups;
   /// The rows and columns that share a scale in block FP8.
-  Extents block;
+  std::set<Extents> blocks;
+  /// Whether FP8 codes are divided by their `weight_scale_inv`, where DeepSeek's are multiplied.
+  bool has_inverse_scales = false;
 
   /// The integer widths that compressed-tensors' groups have, without and with zero points.
   std::bitset<9> symmetric_bits;
   std::bitset<9> asymmetric_bits;
-  /// The width of each layer that a group names in full.
+  /// The width of each layer that the configuration names in full.
   std::map<std::string, int, std::less<>> bits_of_target;
 };
 

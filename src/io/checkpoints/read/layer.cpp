@@ -95,6 +95,11 @@ std::int64_t group_of_scales(const Extents& shape, const StoredArray& scales,
   if (scales.size() == 1) return kWholeTensor;
   if (scales.shape == Extents(shape.begin(), shape.end() - 1)) return kWholeRow;
   if (with_columns(scales.shape, 1) != with_columns(shape, 1)) {
+    if (scales.shape.size() == shape.size() && scales.shape.end()[-2] < shape.end()[-2]) {
+      fail(
+          "it is block int8 or another integer layout whose rows share scales, which this version "
+          "cannot read");
+    }
     refuse_array(scales, "one scale, or some for each row of " + describe(shape));
   }
   return group_size(shape.back(), scales.shape.back(), config);

@@ -3,7 +3,9 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "formats/safetensors/layouts.hpp"
+#include "formats/scale_array.hpp"
 #include "io/checkpoints/read/layer.hpp"
+#include "io/input_file.hpp"
 #include "io/text.hpp"
 #include "runtime/tensor.hpp"
 
@@ -14,6 +16,11 @@ constexpr std::int64_t kMxfp4Group = 32;
 constexpr std::int64_t kNvfp4Group = 16;
 
 bool is_e8m0(const StoredArray& scales) { return scales.type == "u8" || scales.type == "f8_e8m0"; }
+
+void refuse_mxfp6(const StoredArray& codes, const StoredArray& scales) {
+  if (is_e8m0(scales) && codes.data.bytes * 8 == scales.size() * kMxfp4Group * 6)
+    fail("it is MXFP6, which this version cannot read");
+}
 
 Extents fp4_shape(const StoredArray& codes) {
   expect_matrices(codes, "u8");
@@ -52,23 +59,57 @@ Fp8Layout fp8_tiles(const Extents& shape, const StoredArray& scales,
   if (scales.shape == stack || scales.shape == tiles_of(rows, shape.back())) {
     return {.group = shape.back(), .group_rows = rows};
   }
+  std::vector<Extents> fitting(config.blocks.begin(), config.blocks.end());
   // A stack is read as one matrix, so no tile may lie across two of its members.
-  if (!config.block.empty() && scales.shape == tiles_of(config.block[0], config.block[1]) &&
-      (stack.empty() || rows % config.block[0] == 0)) {
-    return {.group = config.block[1], .group_rows = config.block[0]};
-  }
+  std::erase_if(fitting, [&](const Extents& block) {
+    return scales.shape != tiles_of(block[0], block[1]) || (!stack.empty() && rows % block[0] != 0);
+  });
+  if (fitting.size() == 1) return {.group = fitting[0][1], .group_rows = fitting[0][0]};
   if (scales.shape.size() == shape.size() && scales.shape[row_axis] != rows) {
     fail(
-        "its scales, {}, are for tiles of {}, and the configuration lacks a weight_block_size that "
+        "its scales, {}, are for tiles of {}, and the configuration lacks one weight_block_size "
+        "that "
         "fits them",
         describe(scales.shape), describe(shape));
   }
   return {.group = group_of_scales(shape, scales, config)};
 }
 
-Tensor read_fp8(const Layer& layer, const StoredArray& codes, const StoredArray& scales) {
-  Fp8Layout layout = fp8_tiles(codes.shape, scales, layer.config());
+Region reciprocals(const StoredArray& scales) {
+  const ScaleArray stored({scales.data.address(), static_cast<std::size_t>(scales.data.bytes)},
+                          float_scales(scales));
+  std::string bytes;
+  for (std::int64_t index = 0; index < scales.size(); ++index)
+    bytes += bytes_of_number(1 / stored[index]);
+  return region_of(std::move(bytes));
+}
+
+// Llama 4 and gpt-oss keep their experts as [E, K, N], so a scale for each output is one for each
+// column.
+bool has_column_scales(const StoredArray& codes, const StoredArray& scales) {
+  if (codes.shape.size() != 3 || !scales.name.ends_with("_weight_scale")) return false;
+  const std::int64_t experts = codes.shape[0];
+  const std::int64_t columns = codes.shape[2];
+  if (scales.shape == Extents{experts, columns} && codes.shape[1] == columns)
+    fail("its matrices are square, so its scales could be those of the rows or of the columns");
+  return scales.shape == Extents{experts, columns} || scales.shape == Extents{experts, 1, columns};
+}
+
+Tensor read_fp8(const Layer& layer, const StoredArray& codes, StoredArray scales) {
+  const QuantizationConfig& config = layer.config();
+  if (config.method == "fbgemm_fp8" && codes.shape.size() == 3)
+    fail("it is FBGEMM's layout of fused experts, which this version cannot read");
+  // ModelOpt leaves two extents of 1 between those of its tiles.
+  if (codes.shape.size() == 2 && scales.shape.size() == 4 && scales.shape[1] * scales.shape[3] == 1)
+    scales.shape = {scales.shape[0], scales.shape[2]};
+  Fp8Layout layout = has_column_scales(codes, scales)
+                         ? Fp8Layout{.group = 1, .group_rows = codes.shape[1]}
+                         : fp8_tiles(codes.shape, scales, config);
   layout.values = codes.type == "f8_e4m3" ? Values::kE4M3 : Values::kE5M2;
+  if (config.has_inverse_scales && scales.name.ends_with("_scale_inv")) {
+    scales.data = reciprocals(scales);
+    scales.type = "f32";
+  }
   layout.scales = is_e8m0(scales) ? Scales::kE8M0 : float_scales(scales);
   return stored_tensor(codes.shape, Format(make_codec(layout)), {codes.data, scales.data});
 }
@@ -102,6 +143,7 @@ Tensor read_int8(Layer& layer, const StoredArray& codes, const StoredArray& scal
 
 Tensor mxfp4_weight(const StoredArray& codes, const StoredArray& scales) {
   const Extents shape = fp4_shape(codes);
+  refuse_mxfp6(codes, scales);
   expect_array(scales, is_e8m0(scales) ? scales.type : "u8",
                with_columns(shape, divide_up(shape.back(), kMxfp4Group)));
   return stored_tensor(shape, kMxfp4Safetensors, {codes.data, scales.data});
@@ -129,10 +171,15 @@ Tensor read_gpt_oss(Layer& layer) {
 Tensor read_scaled(Layer& layer, const StoredArray& codes, const StoredArray& scales) {
   expect_matrices(codes, codes.type);
   if (codes.type == "f8_e4m3" || codes.type == "f8_e5m2") return read_fp8(layer, codes, scales);
+  if (!codes.name.ends_with(".weight"))
+    fail("it holds fused experts in {} codes, of which only FP8 can be read", codes.type);
+  if (codes.type == "i8" && scales.name.ends_with("_scale_inv") && !is_e8m0(scales))
+    fail("it is block int8, which this version cannot read");
   if (codes.type == "i8" && scales.name == codes.name + "_scale")
     return read_int8(layer, codes, scales);
   if (codes.type == "u8" && scales.type == "f8_e4m3")
     return read_modelopt_nvfp4(layer, codes, scales);
+  refuse_mxfp6(codes, scales);
   fail("codes of {} under {}, of {}, are a layout that this version cannot read", codes.type,
        quote(scales.name), scales.type);
 }

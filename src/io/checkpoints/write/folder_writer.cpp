@@ -25,7 +25,7 @@ std::string config_members(Json config, std::string_view separator) {
   std::string text;
   config.for_each_member([&](std::string_view key, Json value) {
     const std::string name = lower_case(key);
-    if (name == "quantization_config" || name == "compression_config") return;
+    if (matches_any(name, "quantization_config compression_config quantization")) return;
     const bool is_nested = name == "text_config" && value.is_object();
     text += fmt::format(
         "{}{}: {}", text.empty() ? "" : separator, json_string(key),
@@ -37,16 +37,7 @@ std::string config_members(Json config, std::string_view separator) {
 std::string config_text(const Output& output, const FolderPlan& plan) {
   constexpr std::string_view kSeparator = ",\n  ";
   std::string members = config_members(output.origin.config, kSeparator);
-  // Rotations that the model applies while it runs belong to its weights in any format.
-  const Json transforms = quantization_section(output.origin.config)["transform_config"];
-  const bool has_transforms = transforms["config_groups"].is_object();
-  std::optional<JsonObject> quantization = plan.config(output.tensors);
-  if (has_transforms) {
-    if (!quantization || &plan != &kCompressedTensorsPlan) {
-      fail("the model has a transform_config, which only compressed-tensors' layers can keep");
-    }
-    quantization->add("transform_config", transforms.text());
-  }
+  const std::optional<JsonObject> quantization = plan.config(output.tensors);
   if (quantization) {
     members += fmt::format("{}\"quantization_config\": {}", members.empty() ? "" : kSeparator,
                            quantization->text());
