@@ -60,12 +60,15 @@ install_build_packages() {
   install_packages "${names[@]}"
 }
 
+make_venv() {
+  [[ -x $venv/bin/pip ]] && return
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+  python3 -m venv "$venv"
+}
+
 # install_requirements FILE: into the project's own Python environment, if the file has changed.
 install_requirements() {
-  if [[ ! -x $venv/bin/pip ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-    python3 -m venv "$venv"
-  fi
+  make_venv
   local stamp
   stamp=$venv/installed-$(cksum <"$1" | cut -d' ' -f1)
   [[ -e $stamp ]] && return

@@ -20,15 +20,31 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_files})
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
   SUBTILE_GGML_VERSION="${ggml_version}" SUBTILE_GGML_COMMIT="${ggml_commit}")
 
+# ggml loads a plug-in with RTLD_NOW. In a ggml that lacks one of the functions we call, the load
+# would fail before the plug-in could say that it needs rebuilding. So those references are weak.
+set(ggml_functions "")
+foreach(header include/ggml.h include/ggml-alloc.h include/ggml-backend.h src/ggml-impl.h
+               src/ggml-backend-impl.h)
+  file(STRINGS ${ggml_folder}/${header} declarations REGEX GGML_API)
+  string(REGEX MATCHALL "ggml_[a-z0-9_]+ *\\(" names "${declarations}")
+  list(APPEND ggml_functions ${names})
+endforeach()
+list(TRANSFORM ggml_functions REPLACE "([a-z0-9_]+).*" "#pragma weak \\1")
+list(REMOVE_ITEM ggml_functions "#pragma weak ggml_version")
+list(JOIN ggml_functions "\n" pragmas)
+file(CONFIGURE OUTPUT weak_ggml.h CONTENT "#pragma GCC system_header\n${pragmas}\n")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include '${CMAKE_CURRENT_BINARY_DIR}/weak_ggml.h'>")
+
 # What the devices share, and what tests of their parts link.
-add_library(subtile_ggml_common STATIC log.cpp types.cpp)
+add_library(subtile_ggml_common STATIC file_pages.cpp log.cpp types.cpp)
 target_include_directories(subtile_ggml_common PUBLIC ${PROJECT_SOURCE_DIR}/integrations)
 target_include_directories(subtile_ggml_common SYSTEM PUBLIC ${ggml_folder}/include ${ggml_folder}/src)
 target_link_libraries(subtile_ggml_common PUBLIC subtile::subtile fmt::fmt)
 
 # ggml's own functions are left for the host program to provide. Linking them would bring a second
 # ggml into a program that has another version.
-add_library(ggml-subtile MODULE registry.cpp version.cpp)
+add_library(ggml-subtile MODULE registry.cpp version.cpp
+  cpu/backend.cpp cpu/buffer.cpp cpu/device.cpp cpu/matrix.cpp cpu/operators.cpp)
 target_link_libraries(ggml-subtile PRIVATE subtile_ggml_common OpenMP::OpenMP_CXX)
 set_target_properties(ggml-subtile PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_target_properties(ggml-subtile subtile_ggml_common PROPERTIES

@@ -8,6 +8,16 @@ set(LLAMA_ALL_WARNINGS OFF CACHE BOOL "")
 set(LLAMA_USE_PREBUILT_UI OFF CACHE BOOL "")  # It would be an unchecked download.
 set(GGML_CCACHE OFF CACHE BOOL "")
 
+# llama-cli and llama-server read GGML_BACKEND_PATH only if no back end is linked into them.
+set(GGML_BACKEND_DL ON CACHE BOOL "")
+# On x86 ggml refuses that together with GGML_NATIVE, which comes down to one flag there.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  foreach(option NATIVE SSE42 AVX AVX2 BMI2 FMA F16C)
+    set(GGML_${option} OFF CACHE BOOL "")
+  endforeach()
+  cmake_language(DEFER CALL target_compile_options ggml-cpu PRIVATE -march=native)
+endif()
+
 # subtile_optimise(TARGET LEVEL [PATTERN...]): the whole target, or those of its files that match.
 function(subtile_optimise target level)
   if(NOT TARGET ${target})
@@ -27,7 +37,6 @@ function(subtile_choose_optimisation)
                  llama-bench-impl llama-completion-impl llama-quantize-impl test-backend-ops)
     subtile_optimise(${target} -O0)
   endforeach()
-  set_target_properties(llama PROPERTIES UNITY_BUILD_BATCH_SIZE 64)
   # These run for each token or batch.
   subtile_optimise(llama -O1 llama-batch.cpp llama-context.cpp llama-grammar.cpp llama-graph.cpp
                    llama-vocab.cpp unicode.cpp)

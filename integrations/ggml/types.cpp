@@ -1,6 +1,7 @@
 #include "ggml/types.hpp"
 
 #include <array>
+#include <string>
 
 #include <subtile/error.hpp>
 
@@ -29,6 +30,12 @@ const std::optional<Format>& format_of(ggml_type type) {
     return formats;
   }();
   return table.at(type);
+}
+
+const Format& known_format(ggml_type type) {
+  const std::optional<Format>& format = format_of(type);
+  if (!format) throw Error(std::string("there is no format for ggml's ") + ggml_type_name(type));
+  return *format;
 }
 
 }  // namespace subtile::ggml
