@@ -50,6 +50,10 @@ struct ConvertCommandOptions {
   std::vector<std::string> tensors;
   /// Empty to keep the order of dimensions.
   std::vector<int> permute;
+  /// Empty for none.
+  std::string imatrix;
+  bool pure = false;
+  bool dry_run = false;
 };
 
 struct BenchOptions {

@@ -102,8 +102,15 @@ void add_convert_options(CLI::App& command, ConvertCommandOptions& options) {
       .add_option("OUT", options.output, "A .gguf, .safetensors or .npy file, or a model folder")
       ->type_name("")
       ->required();
-  command.add_option("--format", options.format, "Such as f32 or q8_0; the default changes none")
+  command
+      .add_option(
+          "--format", options.format,
+          "A format such as int4g128, or a mixture such as q4_k_m; the default changes none")
       ->type_name("F");
+  command.add_option("--imatrix", options.imatrix, "An importance matrix from llama-imatrix")
+      ->type_name("FILE");
+  command.add_flag("--pure", options.pure, "Give every matrix the mixture's main format");
+  command.add_flag("--dry-run", options.dry_run, "Show the formats and sizes, and write nothing");
   command.add_option("--tensor", options.tensors, "Only this tensor; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);

@@ -41,7 +41,25 @@ struct ConvertOptions {
   std::vector<int> permute = {};
   /// Called as each tensor is written, with the number done and the number in all.
   std::function<void(const ConvertedTensor&, std::int64_t, std::int64_t)> progress = {};
+  /// In place of `format`, one of `mixtures()`: each matrix of a GGUF model gets the type that
+  /// llama-quantize gives it. A name that is also a format's, such as `q4_0`, stands for that one
+  /// format unless a whole GGUF model is written as GGUF.
+  std::string mixture = {};
+  /// Whether every matrix gets the mixture's main format.
+  bool pure = false;
+  /// The path of an importance matrix that llama-imatrix wrote for this model, in either form.
+  std::string imatrix = {};
+  /// Called in place of `quantize` for each tensor whose format changes, in the model's order.
+  /// Where it is set, a mixture has the types that it has under an importance matrix.
+  std::function<Tensor(const std::string& name, const Tensor& source, const Format& format)>
+      quantizer = {};
+  /// Whether only to check the request and report each tensor's format and size. Nothing is
+  /// written, and `error` is 0.
+  bool dry_run = false;
 };
+
+/// The names of llama-quantize's mixtures whose types can all be written, in lower case.
+SUBTILE_API std::vector<std::string> mixtures();
 
 /// Writes a model, a tensor at a time, to a `.gguf`, `.safetensors` or `.npy` file, or, for a path
 /// with none of those extensions, to a folder: bitsandbytes' for NF4, and otherwise

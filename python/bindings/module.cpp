@@ -325,6 +325,42 @@ void bind_products(nb::module_& module) {
       "routing_weights"_a = nb::none(), "residual"_a = nb::none());
 }
 
+nb::tuple row_of(const ConvertedTensor& tensor) {
+  return nb::make_tuple(text_of(tensor.name), tuple_of(tensor.shape), text_of(tensor.source_format),
+                        tensor.format, tensor.bytes, tensor.error, text_of(tensor.note));
+}
+
+nb::list convert_model(const Model& model, const nb::bytes& path,
+                       const std::optional<std::string>& format, Name mixture,
+                       const std::vector<nb::bytes>& tensors, bool pure, const nb::bytes& imatrix,
+                       bool dry_run, const std::optional<nb::callable>& quantizer,
+                       const std::optional<nb::callable>& progress) {
+  ConvertOptions options{
+      .mixture = mixture, .pure = pure, .imatrix = bytes_of(imatrix), .dry_run = dry_run};
+  if (format) options.format = *format;
+  for (const nb::bytes& name : tensors) options.tensors.push_back(bytes_of(name));
+  if (quantizer) {
+    options.quantizer = [&](Name name, const Tensor& source, const Format& wanted) {
+      const nb::gil_scoped_acquire locked;
+      return nb::cast<Tensor>((*quantizer)(text_of(name), Tensor(source), wanted.name()));
+    };
+  }
+  options.progress = [&](const ConvertedTensor& tensor, std::int64_t done, std::int64_t count) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (progress) (*progress)(row_of(tensor), done, count);
+  };
+  const std::string output = bytes_of(path);
+  std::vector<ConvertedTensor> written;
+  {
+    const ReleasedGil unlocked;
+    written = convert(model, output, options);
+  }
+  nb::list rows;
+  for (const ConvertedTensor& tensor : written) rows.append(row_of(tensor));
+  return rows;
+}
+
 void bind_files(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("tensor", [](const Model& self, const nb::bytes& name) { return self[bytes_of(name)]; })
@@ -368,6 +404,10 @@ void bind_files(nb::module_& module) {
     const ReleasedGil unlocked;
     return load(name, {.gptq_version = gptq_version});
   });
+  module.def("mixtures", &mixtures);
+  module.def("convert", &convert_model, "model"_a, "path"_a, "format"_a.none(), "mixture"_a,
+             "tensors"_a, "pure"_a, "imatrix"_a, "dry_run"_a, "quantizer"_a.none(),
+             "progress"_a.none());
   module.def("save", [](const nb::bytes& path, const std::vector<nb::bytes>& names,
                         const std::vector<Tensor>& values) {
     const std::string name = bytes_of(path);

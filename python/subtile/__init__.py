@@ -8,6 +8,7 @@ Layers for PyTorch are in `subtile.torch`.
 
 from subtile import _methods  # noqa: F401 (it completes Tensor and Weights)
 from subtile._arrays import Array, from_dlpack, to_dlpack
+from subtile._convert import ConvertedTensor, convert, mixtures
 from subtile._core import Error, Tensor, Weights
 from subtile._core import version as __version__
 from subtile._files import Model, TensorInfo, load, save
@@ -27,6 +28,7 @@ from subtile._tensors import copy, dense, dequantize, empty, quantize, random, t
 
 __all__ = [
     "Array",
+    "ConvertedTensor",
     "Error",
     "Explanation",
     "Model",
@@ -34,6 +36,7 @@ __all__ = [
     "TensorInfo",
     "Weights",
     "__version__",
+    "convert",
     "copy",
     "dense",
     "dequantize",
@@ -47,6 +50,7 @@ __all__ = [
     "join",
     "load",
     "matmul",
+    "mixtures",
     "prepare",
     "prepared_bytes",
     "quantize",

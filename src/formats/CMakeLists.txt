@@ -7,11 +7,13 @@ set(sources
   safetensors/array_codec.cpp
   safetensors/fp4.cpp
   safetensors/fp8.cpp
+  ggml/scaled.cpp
   ggml/types.cpp
   groups.cpp
   safetensors/integer_matrix.cpp
   safetensors/integers.cpp
   safetensors/layout_names.cpp
+  safetensors/mlx.cpp
   lowering.cpp
   registry.cpp
   scale_array.cpp

@@ -1,5 +1,6 @@
 #include "base/fail.hpp"
 #include "formats/families.hpp"
+#include "formats/ggml/scaled.hpp"
 
 namespace subtile {
 namespace {
@@ -21,8 +22,9 @@ constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
     {"float32", "f32"},  {"float64", "f64"},  {"e2m1", "f4"},       {"e4m3", "f8_e4m3"},
     {"e5m2", "f8_e5m2"}, {"e8m0", "f8_e8m0"}, {"e2m3", "f6_e2m3"},  {"e3m2", "f6_e3m2"}};
 
-constexpr std::string_view kFamilyMembers[] = {
-    "int4g128", "uint4g128", "int8", "gptq4g128", "awq4g128", "fp8", "fp8g128x128", "nf4", "fp4"};
+constexpr std::string_view kFamilyMembers[] = {"int4g128", "uint4g128", "int8",        "gptq4g128",
+                                               "awq4g128", "fp8",       "fp8g128x128", "nf4",
+                                               "fp4",      "mlx4g64",   "nvfp4-scaled"};
 
 // Control codes become question marks, so that an error message stays one line.
 std::string in_lower_case(std::string_view name) {
@@ -42,7 +44,10 @@ std::shared_ptr<const Codec> find_codec(std::string_view name) {
     if (wanted == other) wanted = usual;
   }
   for (const CodecPointer& codec : named_codecs()) {
-    if (codec->traits().name == wanted) return codec;
+    const std::string& known = codec->traits().name;
+    if (known == wanted) return codec;
+    if (wanted.starts_with(known) && std::string_view(wanted).substr(known.size()) == kScaledSuffix)
+      return make_scaled_codec(codec);
   }
   if (CodecPointer codec = parse_layout(wanted)) return codec;
 
@@ -61,7 +66,7 @@ std::shared_ptr<const Codec> find_ggml_codec(std::uint32_t type) {
 
 std::vector<std::shared_ptr<const Codec>> list_codecs() {
   std::vector<CodecPointer> codecs = named_codecs();
-  for (const std::string_view name : kFamilyMembers) codecs.push_back(parse_layout(name));
+  for (const std::string_view name : kFamilyMembers) codecs.push_back(find_codec(name));
   return codecs;
 }
 

@@ -1,33 +1,37 @@
 set(sources
-  checkpoints/write/folder_writer.cpp
-  containers/gguf_reader.cpp
-  containers/gguf_writer.cpp
-  input_file.cpp
-  json.cpp
+  checkpoints/check.cpp
   checkpoints/read/annotated.cpp
   checkpoints/read/assemble.cpp
   checkpoints/read/bitsandbytes.cpp
   checkpoints/read/compressed_tensors.cpp
   checkpoints/read/config.cpp
+  checkpoints/read/gguf_scales.cpp
   checkpoints/read/gguf_settings.cpp
   checkpoints/read/gptq.cpp
   checkpoints/read/layer.cpp
+  checkpoints/read/mlx.cpp
   checkpoints/read/scaled.cpp
   checkpoints/read/settings.cpp
   checkpoints/read/vocabulary.cpp
-  checkpoints/check.cpp
+  checkpoints/write/bitsandbytes.cpp
+  checkpoints/write/compressed_tensors.cpp
+  checkpoints/write/folder_writer.cpp
+  checkpoints/write/plain_layers.cpp
+  containers/gguf_reader.cpp
+  containers/gguf_writer.cpp
+  containers/imatrix.cpp
+  containers/npy.cpp
+  containers/safetensors.cpp
+  containers/stored_array.cpp
+  deferred_signals.cpp
+  input_file.cpp
+  json.cpp
   load.cpp
   model.cpp
   model_files.cpp
-  containers/npy.cpp
   output_file.cpp
   output_folder.cpp
-  deferred_signals.cpp
-  checkpoints/write/bitsandbytes.cpp
-  checkpoints/write/compressed_tensors.cpp
-  containers/safetensors.cpp
   save.cpp
-  containers/stored_array.cpp
   text.cpp)
 target_sources(subtile_internal PRIVATE ${sources})
 target_include_directories(subtile_internal SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIRS})

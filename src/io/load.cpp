@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "io/checkpoints/read/annotated.hpp"
 #include "io/checkpoints/read/assemble.hpp"
+#include "io/checkpoints/read/gguf_scales.hpp"
 #include "io/checkpoints/read/gguf_settings.hpp"
 #include "io/containers/npy.hpp"
 #include "io/limits.hpp"
@@ -78,6 +79,8 @@ void load_gguf(ModelState& state, const std::string& path) {
       fail("its parts hold {} tensors, not {}; they are not all of one model", entries.size(),
            *promised);
     }
+    const FileGuard guard(state.mappings);
+    fold_scales(entries, Hyperparameters(state.gguf_keys).architecture());
     state.set_entries(std::move(entries));
     state.problems = unknown_gguf_settings(state.gguf_keys);
   });
@@ -158,6 +161,7 @@ void load_safetensors(ModelState& state, const std::string& path, bool is_whole_
     if (is_whole_folder || is_index) throw;
     config.problem = error.what();
   }
+  state.is_quantized_checkpoint = config.is_present;
   config.gptq_version = options.gptq_version;
   config.was_postprocessed = std::ranges::any_of(contents.metadata, [](const auto& entry) {
     return entry.first == "quantization_config" || entry.first == "_quantization_metadata";

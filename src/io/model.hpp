@@ -29,6 +29,9 @@ struct detail::ModelState {
   io::Json config;
   Region config_text;
 
+  /// Whether any file beside it has quantisation settings.
+  bool is_quantized_checkpoint = false;
+
   /// Those of the model as a whole. Each tensor's own is in `infos`.
   std::vector<std::string> problems;
 

@@ -10,6 +10,7 @@
 #include "io/input_file.hpp"
 #include "io/limits.hpp"
 #include "io/model_files.hpp"
+#include "io/output_folder.hpp"
 #include "io/text.hpp"
 #include "runtime/mapped_file.hpp"
 #include "runtime/out_of_memory.hpp"
@@ -36,6 +37,11 @@ void check_tensors(Container container, const std::vector<PlannedTensor>& tensor
         throw Error(reason);
     });
   }
+}
+
+std::string folder_for_file(const std::string& path) {
+  if (is_folder(path)) fail("it is a folder, so no file can take its name");
+  return folder_of(path);
 }
 
 void write_one_safetensors(OutputFile& file, const std::string& path, const Output& output) {
@@ -81,16 +87,28 @@ std::string objection(Container container, const PlannedTensor& tensor) {
   return {};
 }
 
+void check_output(const std::string& path, const Output& output) {
+  const Container container = container_of(path, output.main_format);
+  in_file(path, [&] {
+    check_tensors(container, output.tensors);
+    if (is_folder(container)) {
+      OutputFolder(path).add("config.json");
+    } else {
+      const OutputFile trial(folder_for_file(path));
+    }
+  });
+}
+
 void write_model(const std::string& path, const Output& output) {
   const Container container = container_of(path, output.main_format);
   in_file(path, [&] {
     const FileGuard guard(output.origin.mappings);
     check_tensors(container, output.tensors);
     if (is_folder(container)) return write_folder(path, output, plan_of(container));
-    if (is_folder(path)) fail("it is a folder, so no file can take its name");
-    OutputFile file(folder_of(path));
+    OutputFile file(folder_for_file(path));
     if (container == Container::kGguf) {
-      write_gguf(file, output.tensors, output.source, output.origin.gguf_keys, output.main_format);
+      write_gguf(file, output.tensors, output.source, output.origin.gguf_keys, output.main_format,
+                 output.gguf_settings);
     } else if (container == Container::kNpy) {
       write_npy(file, output.source(0));
     } else {

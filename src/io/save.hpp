@@ -32,7 +32,12 @@ struct Output {
   const ModelState& origin;
   /// The format that was asked for.
   std::optional<Format> main_format;
+  /// For a GGUF, the keys to add to the origin's.
+  std::vector<GgufSetting> gguf_settings;
 };
+
+/// Throws what `write_model` would throw before it asks for a tensor, and leaves nothing.
+void check_output(const std::string& path, const Output& output);
 
 /// Writes all or nothing, and names `path` in its errors.
 void write_model(const std::string& path, const Output& output);

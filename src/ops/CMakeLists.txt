@@ -2,8 +2,14 @@ target_sources(subtile_internal PRIVATE
   matmul/benchmark.cpp
   matmul/call.cpp
   matmul/check.cpp
+  convert/activation_scales.cpp
   convert/convert.cpp
   convert/convert_choice.cpp
+  convert/folder_rules.cpp
+  convert/importance_file.cpp
+  convert/mixture.cpp
+  convert/relative_error.cpp
+  convert/wide_values.cpp
   copy/copy.cpp
   copy/copy_elements.cpp
   devices.cpp
@@ -19,7 +25,6 @@ target_sources(subtile_internal PRIVATE
   quantize/linear_algebra.cpp
   quantize/quantize.cpp
   prepare/unprepare.cpp
-  convert/relative_error.cpp
   prepare/source.cpp
   copy/transfer.cpp
   version.cpp

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 
+import layers
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -22,6 +23,7 @@ def files(model, tmp_path, monkeypatch):
     (tmp_path / "hf").mkdir()
     (tmp_path / "hf/config.json").write_text("{}")
     save_file({"l.weight": np.ones((512, 256), np.float32)}, "hf/model.safetensors")
+    layers.gptq().write(tmp_path / "gptq")
 
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
@@ -43,6 +45,8 @@ def shell(subtile, line):
         (f"matmul m.gguf --device cpu --tensor {QUERY} --input x.npy --output ./x.npy", "an input"),
         (f"matmul m.gguf --device cpu --tensor {QUERY} --input=x.npy --output y.npy >>x.npy", "x."),
         ("convert hf hf/model.safetensors --format int4g128", "config.json"),
+        ("convert gptq gptq/model.safetensors --format f32", "config.json"),
+        ("convert m.gguf out.gguf --format q8_0 --imatrix=x.npy >>x.npy", "redirected"),
         ("convert m.gguf out.gguf 1<>link.gguf", "redirected"),
         ("inspect hf >>hf/model.safetensors", "redirected"),
         ("inspect hf >>hf/config.json", "redirected"),

@@ -10,6 +10,7 @@ import gguf
 import layers
 import numpy as np
 import pytest
+from gguf_models import write_imatrix
 
 sys.path.insert(0, str(Path(__file__).parent))
 
@@ -69,6 +70,7 @@ def reader(tmp_path, build_dir, cmake_settings):
     shutil.copy(Path(__file__).with_name("old_program.cpp.in"), folder / "old_program.cpp")
     write_model(folder / "model.gguf", gguf.GGMLQuantizationType.Q8_0)
     write_model(folder / "model-f16.gguf", gguf.GGMLQuantizationType.F16)
+    write_imatrix(folder / "imatrix.gguf", {"blk.0.ffn_up.weight": np.ones(576)})
     layers.gptq().write(folder / "gptq-model")
     np.save(folder / "images.npy", np.zeros((2, 3, 4, 5), np.uint8))
     return Reader(folder, build_dir, cmake_settings)

@@ -10,7 +10,7 @@ add_executable(io_mutate fuzz/mutate.cpp)
 target_link_libraries(io_mutate PRIVATE io_fuzz_targets)
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
-  foreach(parser gguf safetensors npy)
+  foreach(parser gguf imatrix npy safetensors settings)
     add_executable(fuzz_${parser} $<TARGET_OBJECTS:io_fuzz_targets>)
     target_link_libraries(fuzz_${parser} PRIVATE subtile_internal)
     target_link_options(fuzz_${parser} PRIVATE

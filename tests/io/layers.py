@@ -42,8 +42,8 @@ class Layer:
         return Layer(self.arrays, None, self.values)
 
 
-def write_config(folder, settings):
-    config = {"model_type": "llama", "quantization_config": settings}
+def write_config(folder, settings, model_type="llama"):
+    config = {"model_type": model_type, "quantization_config": settings}
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 
 
@@ -204,6 +204,16 @@ def bitsandbytes(kind="nf4", nested=False, storage=np.uint8, shape=(180, 100), b
     return Layer(arrays, None, values.reshape(shape))
 
 
+def mlx(bits=4, group=64, shape=(20, 128), scale_type=np.float16):
+    layer = Integers(bits, group, shape, symmetric=True, act_order=False, scale_type=scale_type)
+    biases = np.random.default_rng(5).uniform(-0.2, 0.2, layer.scales.shape).astype(scale_type)
+    scales, offsets = (each.astype(np.float64).repeat(group, -1) for each in (layer.scales, biases))
+    arrays = {".weight": pack(layer.codes, bits).view(np.uint32)}
+    arrays |= {".scales": layer.scales, ".biases": biases}
+    config = {"group_size": group, "bits": bits, "mode": "affine"}
+    return Layer(arrays, config, layer.codes * scales + offsets)
+
+
 def auto_round(layer, packing):
     """AutoRound's own configuration for arrays that are GPTQ's or AWQ's."""
     config = {"quant_method": "auto-round", "packing_format": packing, "autoround_version": "0.16"}
@@ -264,6 +274,11 @@ EVERY_KIND = {
     "fp8-per-tensor": fp8((40, 100), ".weight_scale", scale_shape=()),
     "fp8-per-expert": fp8((32, 64), ".weight_scale", (2, 32, 64), scale_shape=(2,)),
     "fp8-e5m2": fp8((1, 100), ".weight_scale", code_type=ml_dtypes.float8_e5m2),
+    **{f"mlx{bits}": mlx(bits) for bits in (2, 3, 4, 5, 6, 8)},
+    "mlx-experts": mlx(group=32, shape=(2, 8, 96), scale_type=ml_dtypes.bfloat16),
+    "mlx-own-settings": mlx(8, 32).with_config(
+        bits=4, group_size=64, **{NAME: {"bits": 8, "group_size": 32}, "lm_head": False}
+    ),
     "nf4": bitsandbytes(),
     "nf4-nested": bitsandbytes(nested=True),
     "fp4-stored-as-bf16": bitsandbytes("fp4", storage=ml_dtypes.bfloat16, block=128),

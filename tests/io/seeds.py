@@ -10,6 +10,7 @@ import gguf
 import layers
 import numpy as np
 import raw_files as raw
+from gguf_models import old_imatrix_bytes
 
 
 def gguf_seeds():
@@ -24,6 +25,32 @@ def gguf_seeds():
     for kind, (block, size) in gguf.GGML_QUANT_SIZES.items():
         records = [raw.gguf_record("b", [4]), raw.gguf_record("w", [2, block], kind, 16)]
         yield raw.gguf_bytes(records, random.bytes(16 + 2 * size), keys, alignment=16)
+
+    keys = [raw.gguf_key("general.architecture", raw.GGUF_STRING, raw.gguf_string("llama"))]
+    keys += [raw.gguf_key("llama.block_count", raw.GGUF_U32, 3)]
+    records = [raw.gguf_record("w.scale", [2])]
+    records += [raw.gguf_record("w.weight", [2, 3, 32], raw.GGUF_Q4_0, 32)]
+    yield raw.gguf_bytes(records, random.bytes(32 + 6 * 18), keys)
+
+
+def imatrix_seeds():
+    yield old_imatrix_bytes({"a.weight": np.ones(8), "b.weight": np.ones((2, 4))})
+    names = struct.pack("<IQ", raw.GGUF_STRING, 1) + raw.gguf_string("a.txt")
+    keys = [raw.gguf_key("imatrix.datasets", raw.GGUF_ARRAY, names)]
+    keys += [raw.gguf_key("imatrix.chunk_count", raw.GGUF_U32, 3)]
+    records = [raw.gguf_record("w.in_sum2", [2, 4]), raw.gguf_record("w.counts", [2, 1], offset=32)]
+    yield raw.gguf_bytes(records, np.ones(10, np.float32).tobytes(), keys)
+
+
+def settings_seeds():
+    steps = [{"targets": ["Linear"], "location": "input"}]
+    more = {"transform_config": {"config_groups": {"R": {"type": "hadamard", "apply": steps}}}}
+    more |= {"algo_config": [{"name": "awq"}], "dynamic": {"+:.*": {"group_size": 64}}}
+    rope = {"rope_type": "llama3", "rope_theta": 1e4, "factor": 8, "low_freq_factor": 1}
+    model = {"model_type": "gemma", "num_hidden_layers": 2, "rope_parameters": rope}
+    for kind in ("gptq-auto-round-v1", "packed3", "fp8-inverse-block", "mlx-own-settings"):
+        for settings in (layers.EVERY_KIND[kind].config, layers.EVERY_KIND[kind].config | more):
+            yield json.dumps(model | {"quantization_config": settings}).encode()
 
 
 def npy_seeds():
@@ -53,6 +80,7 @@ def safetensors_seeds():
 
 def write_seeds(folder):
     makers = {"gguf": gguf_seeds, "npy": npy_seeds, "safetensors": safetensors_seeds}
+    makers |= {"imatrix": imatrix_seeds, "settings": settings_seeds}
     for parser, make in makers.items():
         (folder / parser).mkdir(parents=True, exist_ok=True)
         for number, data in enumerate(make()):

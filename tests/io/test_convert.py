@@ -88,6 +88,35 @@ def test_narrowing_a_wide_type_counts_as_a_change(subtile, tmp_path, value):
     assert record["error"] == pytest.approx(abs(float(np.float32(value)) - value) / value, 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("values", "form", "is_exact"),
+    [
+        ([2**62 + 1], "f64", False),
+        ([2**53], "f64", True),
+        ([1e-200], "f32", False),
+        ([1e200, 1e-200], "f64", True),
+        ([20_000_001, -(2**31)], "i32", True),
+        ([2**63 - 1], "u64", True),
+        ([2.0**40, 0.25], "i64", False),
+    ],
+)
+def test_wide_values_are_converted_and_judged_exactly(subtile, tmp_path, values, form, is_exact):
+    np.save(tmp_path / "x.npy", values)
+    text = subtile.text("convert", tmp_path / "x.npy", tmp_path / "y.npy", "--format", form)
+    assert (np.load(tmp_path / "y.npy").tolist() == values) == is_exact
+    assert ("no value changed" in text) == is_exact
+
+
+@pytest.mark.parametrize(
+    ("value", "form"),
+    [(2**31, "i32"), (-1, "u64"), (np.nan, "i64"), (1e300, "f32"), (1e300, "f16")],
+)
+def test_a_wide_value_that_does_not_fit_is_refused(subtile, tmp_path, value, form):
+    np.save(tmp_path / "x.npy", [0, value])
+    call = ["convert", tmp_path / "x.npy", tmp_path / "y.npy", "--format", form]
+    assert "row 0, column 1" in subtile.error(*call)
+
+
 def test_a_3_bit_tensor_is_described_in_versioned_metadata(subtile, decode, tmp_path):
     codes = np.arange(105).reshape(3, 5, 7) % 8
     np.save(tmp_path / "t.npy", codes)
@@ -119,7 +148,7 @@ def test_a_folder_keeps_every_value(subtile, decode, tmp_path, kind):
         assert record["error"] == 0
     assert (record["format"] == "f32") == bool(record["note"])
     if kind.startswith(("gptq", "awq")) and "short" not in kind:
-        assert "int" in record["format"]
+        assert ("int" in record["format"]) != ("act-order" in kind)
 
 
 @pytest.mark.parametrize("form", ["nf4", "nf4g128"])
@@ -213,6 +242,9 @@ def test_a_full_disk_or_a_kill_loses_nothing(subtile, source, tmp_path, name, is
         resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 
     path, _ = source
+    if name == "folder":  # A GGUF model cannot become one.
+        subtile.text("convert", path, path.with_suffix(".safetensors"))
+        path = path.with_suffix(".safetensors").replace(path)
     before = path.read_bytes()
     command = [subtile.path, "convert", path, tmp_path / name, "--format", "f32"]
     result = subprocess.run(command, preexec_fn=limit_size, capture_output=True, check=False)

@@ -164,7 +164,7 @@ def test_names_reach_neither_the_terminal_nor_the_json_raw(subtile, file_of, tmp
         assert subtile.error(*call).strip().isprintable()
 
 
-@pytest.mark.parametrize("parser", ["gguf", "safetensors", "npy"])
+@pytest.mark.parametrize("parser", ["gguf", "imatrix", "npy", "safetensors", "settings"])
 def test_seeded_damage_is_read_or_refused(build_dir, tmp_path, parser):
     write_seeds(tmp_path)
     seeds = sorted((tmp_path / parser).iterdir())

@@ -172,7 +172,9 @@ DOUBTS = {
     "block int8,": int8().with_arrays({".weight_scale": None, ".weight_scale_inv": ONES}),
     "FBGEMM": fp8((1, 32), shape=(2, 32, 32)).with_config(quant_method="fbgemm_fp8"),
     "8-bit layout": layers.Layer({".weight": ONES.astype(np.int8), ".SCB": ONES[0]}, None, ONES),
-    "MLX": layers.Layer({".weight": ONES.astype(np.uint32), ".biases": ONES}, None, ONES),
+    "gives its bits and group_size": layers.mlx().without_config(),
+    "MLX's 3 bits": layers.mlx().with_config(bits=3),
+    "mode 'nvfp4'": layers.mlx().with_config(mode="nvfp4").with_arrays({".biases": None}),
     "quant_map' is missing": layers.bitsandbytes().with_arrays({".weight.quant_map": None}),
 }
 

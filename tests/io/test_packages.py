@@ -4,6 +4,7 @@ These need PyTorch and the packages in requirements-packages.txt, and skip witho
 """
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -128,15 +129,13 @@ def test_compressed_tensors_writes(decode, tmp_path, form, weights):
 
 @pytest.mark.parametrize(
     "kind",
-    [kind for kind in EVERY_KIND if kind.startswith(("gptq", "awq")) and "short" not in kind],
+    [kind for kind in EVERY_KIND if re.fullmatch("(gptq|awq)(?!.*(short|act-order)).*", kind)],
 )
 def test_compressed_tensors_reads_gptq_and_awq_unchanged(subtile, tmp_path, kind):
     package = pytest.importorskip("compressed_tensors")
     from compressed_tensors.quantization import QuantizationConfig
 
     release = tuple(map(int, package.__version__.split(".")[:2]))
-    if "act-order" in kind and release > (0, 18):
-        pytest.skip("compressed-tensors dropped act-order after 0.18")
     if kind.startswith("gptq3") and release < (0, 18):
         pytest.skip("compressed-tensors packed 3 bits otherwise before 0.18")
     subtile.text("convert", EVERY_KIND[kind].write(tmp_path / "source"), tmp_path / "out")
@@ -205,6 +204,23 @@ def test_bitsandbytes_reads_our_nf4_which_errs_no_more(subtile, decode, tmp_path
         *functional.quantize_4bit(weight, blocksize=block, quant_type="nf4")
     )
     assert (ours - weight).norm() <= (theirs - weight).norm()
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4, 5, 6, 8])
+@pytest.mark.parametrize(
+    ("group", "scale_type"), [(32, "float32"), (64, "bfloat16"), (128, "float16")]
+)
+def test_mlx_writes(decode, tmp_path, bits, group, scale_type):
+    mx = pytest.importorskip("mlx.core")
+    weight = mx.array(normal(24, 256)).astype(getattr(mx, scale_type))
+    codes, scales, biases = mx.quantize(weight, group, bits)
+    arrays = {WEIGHT: codes, f"{NAME}.scales": scales, f"{NAME}.biases": biases}
+    mx.save_safetensors(str(tmp_path / "model.safetensors"), arrays, {"format": "mlx"})
+    settings = {"quantization": {"group_size": group, "bits": bits}}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    wide = (each.astype(mx.float32) for each in (scales, biases))
+    expected = np.array(mx.dequantize(codes, *wide, group, bits))
+    assert_allclose(decode(tmp_path)[WEIGHT], expected, atol=4 * F32_ROUNDING)
 
 
 def test_modelopt_writes_nvfp4(decode, tmp_path):

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "formats/families.hpp"
+#include "formats/safetensors/mlx.hpp"
 
 namespace subtile {
 namespace {
@@ -121,6 +122,15 @@ CodecPointer parse_bitsandbytes(NameReader name) {
   return name.is_done() ? make_codec(layout) : nullptr;
 }
 
+CodecPointer parse_mlx(NameReader name) {
+  const std::optional<int> bits = name.take_number("mlx");
+  const std::optional<int> group = name.take_number("g");
+  if (!bits || !group) return nullptr;
+  MlxLayout layout{.bits = *bits, .group = *group};
+  layout.scales = name.take_scales(layout.scales);
+  return name.is_done() ? make_codec(layout) : nullptr;
+}
+
 }  // namespace
 
 std::string name_of(const IntegerLayout& layout) {
@@ -148,8 +158,13 @@ std::string name_of(const BitsAndBytesLayout& layout) {
          option(layout.is_nested, "-nested");
 }
 
+std::string name_of(const MlxLayout& layout) {
+  return fmt::format("mlx{}g{}", layout.bits, layout.group) +
+         scales_name(layout.scales, MlxLayout().scales);
+}
+
 CodecPointer parse_layout(std::string_view name) {
-  for (const auto parse : {parse_integers, parse_fp8, parse_bitsandbytes}) {
+  for (const auto parse : {parse_integers, parse_fp8, parse_bitsandbytes, parse_mlx}) {
     if (CodecPointer codec = parse(NameReader(name))) return codec;
   }
   return nullptr;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "base/function_ref.hpp"
@@ -43,6 +44,12 @@ struct GgufKey {
   std::string json() const;
 };
 
+/// A metadata entry to write.
+struct GgufSetting {
+  std::string name;
+  std::variant<std::uint32_t, std::string> value;
+};
+
 struct GgufFile {
   std::vector<GgufKey> keys;
   std::vector<StoredArray> arrays;
@@ -59,8 +66,9 @@ std::string gguf_objection(const Extents& shape, const Format& format);
 
 /// Writes version 3, asking `source` for each tensor in turn. Of `keys`, those about the old file's
 /// own layout are left out, and `general.file_type` follows `main_format` where that is given.
+/// `settings` take the place of any keys of their names.
 void write_gguf(OutputFile& file, const std::vector<PlannedTensor>& tensors,
                 FunctionRef<Tensor(std::size_t)> source, const std::vector<GgufKey>& keys,
-                const std::optional<Format>& main_format);
+                const std::optional<Format>& main_format, const std::vector<GgufSetting>& settings);
 
 }  // namespace subtile::io

@@ -64,7 +64,8 @@ std::vector<GgufKey> updated_keys(std::vector<GgufKey> keys, const std::optional
   constexpr std::string_view kLayoutVersion = "general.quantization_version";
   std::erase_if(keys, [&](const GgufKey& key) {
     return key.name.starts_with("split.") || key.name == "general.alignment" ||
-           (format && (key.name == kFileType || key.name == kLayoutVersion));
+           (format && (key.name == kFileType || key.name == kLayoutVersion ||
+                       key.name.starts_with("quantize.imatrix.")));
   });
   // The specification requires these two.
   const auto require = [&](const GgufKey& key) {
@@ -104,18 +105,32 @@ std::string gguf_objection(const Extents& shape, const Format& format) {
 
 void write_gguf(OutputFile& file, const std::vector<PlannedTensor>& tensors,
                 FunctionRef<Tensor(std::size_t)> source, const std::vector<GgufKey>& keys,
-                const std::optional<Format>& main_format) {
+                const std::optional<Format>& main_format,
+                const std::vector<GgufSetting>& settings) {
   const bool is_quantized =
       std::ranges::any_of(tensors, &Format::is_quantized, &PlannedTensor::format);
-  const std::vector<GgufKey> written_keys = updated_keys(keys, main_format, is_quantized);
+  std::vector<GgufKey> written_keys = updated_keys(keys, main_format, is_quantized);
+  std::erase_if(written_keys, [&](const GgufKey& key) {
+    return std::ranges::count(settings, key.name, &GgufSetting::name) > 0;
+  });
   Header header{std::string(kGgufMagic)};
   header.number(kVersion);
   header.number<std::uint64_t>(tensors.size());
-  header.number<std::uint64_t>(written_keys.size());
+  header.number<std::uint64_t>(written_keys.size() + settings.size());
   for (const GgufKey& key : written_keys) {
     header.string(key.name);
     header.number(key.type);
     header.bytes += key.value;
+  }
+  for (const auto& [name, value] : settings) {
+    header.string(name);
+    if (const auto* text = std::get_if<std::string>(&value)) {
+      header.number(GgufType::kString);
+      header.string(*text);
+    } else {
+      header.number(GgufType::kU32);
+      header.number(std::get<std::uint32_t>(value));
+    }
   }
 
   std::int64_t offset = 0;

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <map>
 #include <random>
 #include <string>
 
@@ -37,10 +38,14 @@ void damage(std::string& bytes, std::mt19937_64& random) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 4)
-    throw std::invalid_argument("usage: io_mutate gguf|safetensors|npy COUNT SEED_FILE...");
-  const std::string parser = argv[1];
-  const auto target = parser == "gguf" ? fuzz_gguf : parser == "npy" ? fuzz_npy : fuzz_safetensors;
+  const std::map<std::string, decltype(&fuzz_gguf)> targets = {{"gguf", fuzz_gguf},
+                                                               {"imatrix", fuzz_imatrix},
+                                                               {"npy", fuzz_npy},
+                                                               {"safetensors", fuzz_safetensors},
+                                                               {"settings", fuzz_settings}};
+  if (argc < 4 || !targets.contains(argv[1]))
+    throw std::invalid_argument("usage: io_mutate PARSER COUNT SEED_FILE...");
+  const auto target = targets.at(argv[1]);
   for (int file = 3; file < argc; ++file) {
     const std::string seed(subtile::io::text_of(subtile::io::map_file(argv[file])));
     std::fprintf(stderr, "%s\n", argv[file]);

@@ -1,13 +1,16 @@
 #include "io/fuzz/targets.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include <subtile/error.hpp>
 
 #include "io/checkpoints/read/assemble.hpp"
+#include "io/checkpoints/read/gguf_scales.hpp"
 #include "io/checkpoints/read/gguf_settings.hpp"
 #include "io/containers/gguf.hpp"
+#include "io/containers/imatrix.hpp"
 #include "io/containers/npy.hpp"
 #include "io/input_file.hpp"
 #include "io/limits.hpp"
@@ -29,6 +32,11 @@ void allowing_refusal(FunctionRef<void()> work) {
   } catch (const Error& error) {
     require(printable(error.what()) == error.what(), "a message holds control codes");
   }
+}
+
+void require_printable(const std::vector<std::string>& problems) {
+  for (const std::string& problem : problems)
+    require(printable(problem) == problem, "a problem holds control codes");
 }
 
 void require_ascii_json(const std::string& text) {
@@ -81,12 +89,42 @@ void try_gguf(std::string_view input) {
   const Region bytes = exact_copy(input);
   const GgufFile file = read_gguf(bytes);
   for (const GgufKey& key : file.keys) require_ascii_json(key.json());
-  for (const StoredArray& array : file.arrays) use(make_entry(array));
+  std::vector<Entry> entries;
+  entries.reserve(file.arrays.size());
+  for (const StoredArray& array : file.arrays) entries.push_back(make_entry(array));
+  fold_scales(entries, Hyperparameters(file.keys).architecture());
+  for (const Entry& entry : entries) use(entry);
   file.integer("split.count");
+  require_printable(unknown_gguf_settings(file.keys));
   const Json config = Json::parse(R"({"model_type": "llama", "num_hidden_layers": 2})");
-  const auto factors = file.arrays.empty() ? std::nullopt : make_entry(file.arrays.front()).tensor;
-  for (const std::string& problem : contradictions(file.keys, factors, config))
-    require(printable(problem) == problem, "a problem holds control codes");
+  const auto factors = entries.empty() ? std::nullopt : entries.front().tensor;
+  require_printable(contradictions(file.keys, factors, config));
+}
+
+void try_imatrix(std::string_view input) {
+  for (const auto& [name, values] : read_imatrix(exact_copy(input)).entries) {
+    require(
+        std::ranges::all_of(values, [](float each) { return std::isfinite(each) && each >= 0; }),
+        "an importance is no mean square");
+    ++decoded;
+  }
+}
+
+void try_settings(std::string_view input) {
+  const Region text = json_text(exact_copy(input), kMostConfigBytes);
+  const Json json = Json::parse(text_of(text));
+  const std::uint32_t blocks = 2;
+  const float base = 1e4;
+  const std::vector<GgufKey> keys = {
+      {"general.architecture", GgufType::kString, {"\5\0\0\0\0\0\0\0llama", 13}},
+      {"llama.block_count", GgufType::kU32, bytes_of_number(blocks)},
+      {"llama.rope.freq_base", GgufType::kF32, bytes_of_number(base)}};
+  const Tensor factors = stored_tensor({1}, "f32", {exact_copy(bytes_of_number(base))});
+  allowing_refusal([&] { require_printable(contradictions(keys, factors, json)); });
+  QuantizationConfig config;
+  config.add(quantization_section(json));
+  require_printable(config.unknowns.problems);
+  ++decoded;
 }
 
 std::string_view take_field(std::string_view& input) {
@@ -117,8 +155,7 @@ void try_safetensors(std::string_view input) {
   }
   const Checkpoint checkpoint = assemble(file, config);
   for (const Entry& entry : checkpoint.entries) use(entry);
-  for (const std::string& problem : checkpoint.problems)
-    require(printable(problem) == problem, "a problem holds control codes");
+  require_printable(checkpoint.problems);
 }
 
 void try_npy(std::string_view input) { use(read_npy(exact_copy(input))); }
@@ -133,6 +170,14 @@ int run(void (*parse)(std::string_view), const std::uint8_t* data, std::size_t s
 
 int fuzz_gguf(const std::uint8_t* data, std::size_t size) {
   return subtile::io::run(subtile::io::try_gguf, data, size);
+}
+
+int fuzz_imatrix(const std::uint8_t* data, std::size_t size) {
+  return subtile::io::run(subtile::io::try_imatrix, data, size);
+}
+
+int fuzz_settings(const std::uint8_t* data, std::size_t size) {
+  return subtile::io::run(subtile::io::try_settings, data, size);
 }
 
 int fuzz_npy(const std::uint8_t* data, std::size_t size) {

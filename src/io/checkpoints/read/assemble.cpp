@@ -31,9 +31,8 @@ constexpr std::array<Landmark, 4> kLandmarks = {{
 }};
 
 // Arrays beside a `.weight` that change its meaning in a way that no format here has.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kForeignSuffixes = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kForeignSuffixes = {{
     {".SCB", "is bitsandbytes' 8-bit layout"},
-    {".biases", "is MLX's layout"},
     {".pre_quant_scale", "multiplies x by its pre_quant_scale first"},
 }};
 
@@ -169,6 +168,8 @@ class Assembler {
         fail("the layer {}, which this version cannot read", foreign.second);
       });
     }
+    if (is_weight && pool_.contains(stem + ".biases"))
+      return add_layer(codes.name, stem, [](Layer& layer) { return read_mlx(layer); });
     // Any integers may have a neighbour that ends in `_scale`, so only a weight's count.
     if (!is_weight && !is_fused && !is_fp8(codes.type)) return;
     for (const std::string& name : {codes.name + "_scale_inv", codes.name + "_scale", fused_scales,

@@ -53,6 +53,18 @@ void add_auto_round(QuantizationConfig& config, const Settings& settings) {
   }
 }
 
+// MLX lists the layers that differ from the rest by their names, among its settings.
+void add_mlx(QuantizationConfig& config, Json object) {
+  const auto read = [](Json settings, QuantizationConfig::MlxSettings usual) {
+    return QuantizationConfig::MlxSettings{settings["bits"].integer().value_or(usual.bits),
+                                           settings["group_size"].integer().value_or(usual.group)};
+  };
+  config.mlx_default = read(object, config.mlx_default);
+  object.for_each_member([&](std::string_view layer, Json own) {
+    if (own.is_object()) config.mlx_layers.emplace(layer, read(own, config.mlx_default));
+  });
+}
+
 void add_config_group(QuantizationConfig& config, Json group) {
   const Settings weights(group["weights"]);
   add_scale_shape(config, weights);
@@ -109,10 +121,8 @@ void QuantizationConfig::add(Json object) {
   settings.value({"dynamic", "extra_config"}).for_each_member([&](std::string_view, Json layers) {
     add_scale_shape(*this, Settings(layers));
   });
-  object.for_each_member([&](std::string_view layer, Json own) {  // MLX's settings for one layer.
-    const std::int64_t width = own["bits"].integer().value_or(0);
-    if (width >= 1 && width <= 8) bits_of_target.emplace(layer, width);
-  });
+  if (method.empty() || method == "mlx" || matches_any(settings.word({"packing_format"}), "*mlx"))
+    add_mlx(*this, object);
   settings.value({"config_groups"}).for_each_member([&](std::string_view, Json group) {
     add_config_group(*this, group);
   });

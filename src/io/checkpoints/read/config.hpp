@@ -63,6 +63,14 @@ struct QuantizationConfig {
   std::bitset<9> asymmetric_bits;
   /// The width of each layer that the configuration names in full.
   std::map<std::string, int, std::less<>> bits_of_target;
+
+  struct MlxSettings {
+    std::int64_t bits = 0;
+    std::int64_t group = 0;
+  };
+  /// MLX's settings for the model, and those of the layers that have their own.
+  MlxSettings mlx_default;
+  std::map<std::string, MlxSettings, std::less<>> mlx_layers;
 };
 
 }  // namespace subtile::io

@@ -89,6 +89,7 @@ Tensor nvfp4_weight(std::string_view format, const StoredArray& codes, const Sto
 // The prefix is the layer's name.
 Tensor read_gptq_or_awq(Layer& layer);
 Tensor read_compressed_tensors(Layer& layer);
+Tensor read_mlx(Layer& layer);
 // The prefix ends just before `blocks` and `scales`.
 Tensor read_gpt_oss(Layer& layer);
 // The prefix is the name of the codes.

@@ -100,6 +100,8 @@ bool is_off(Json value) {
          equal_ignoring_case(value.text(), "\"none\"");
 }
 
+bool is_mlx_layer(Json value) { return !value["bits"].is_null() && !value["group_size"].is_null(); }
+
 bool is_filled_with(const Tensor& tensor, float wanted) {
   if (tensor.format().is_quantized() || tensor.format().name() == "c64") return false;
   const PackedMatrix matrix = packed_matrix(tensor);
@@ -120,9 +122,10 @@ class Survey {
     check_values(settings);
     for (const auto& [key, value] : settings.members()) {
       // MLX lists single layers by their paths, among its settings.
-      const bool is_layer = !is_listed(key) && (contains(key, ".") || contains(key, "embed")) &&
-                            (value.text() == "true" || !value["group_size"].is_null());
-      if (is_layer || key == "weights" || key == "quantization") {
+      const bool is_layer =
+          !is_listed(key) && (method_.empty() || contains(key, ".")) &&
+          (value.text() == "true" ? matches_any(key, "*.* *embed*") : is_mlx_layer(value));
+      if (is_layer || matches_any(key, "weights quantization lm_head")) {
         look_at(value);
       } else if (matches_any(key, "dynamic extra_config config_groups quantized_layers")) {
         value.for_each_member([&](std::string_view, Json layers) { look_at(layers); });

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "formats/safetensors/layouts.hpp"
+#include "io/checkpoints/write/plain_layers.hpp"
 #include "io/checkpoints/write/plan.hpp"
 #include "runtime/tensor.hpp"
 
@@ -54,7 +55,7 @@ std::optional<JsonObject> bitsandbytes_config(const std::vector<PlannedTensor>& 
       .add_string("quant_method", "bitsandbytes")
       .add("load_in_4bit", "true")
       .add_string("bnb_4bit_quant_type", "nf4")
-      .add("llm_int8_skip_modules", json_list(plain_layers(tensors)));
+      .add("llm_int8_skip_modules", json_list(plain_layers(tensors, "")));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "formats/safetensors/layouts.hpp"
+#include "io/checkpoints/write/plain_layers.hpp"
 #include "io/checkpoints/write/plan.hpp"
 #include "io/input_file.hpp"
 #include "runtime/tensor.hpp"
@@ -158,7 +159,7 @@ std::optional<JsonObject> compressed_tensors_config(const std::vector<PlannedTen
       .add_string("format", formats.size() == 1 ? *formats.begin() : "mixed-precision")
       .add_string("quantization_status", "compressed")
       .add("config_groups", config_groups.text())
-      .add("ignore", json_list(plain_layers(tensors)));
+      .add("ignore", json_list(plain_layers(tensors, "re:")));
 }
 
 }  // namespace

@@ -46,19 +46,4 @@ inline std::string json_list(const std::set<std::string>& names) {
   return "[" + items + "]";
 }
 
-/// The layers that a reader must leave as they are.
-inline std::set<std::string> plain_layers(const std::vector<PlannedTensor>& tensors) {
-  // An output layer that shares the embedding's weights has no tensor to be found by.
-  std::set<std::string> layers = {"lm_head"};
-  for (const PlannedTensor& tensor : tensors) {
-    if (!is_layer_weight(tensor)) continue;
-    if (tensor.format.is_quantized()) {
-      layers.erase(layer_of(tensor));
-    } else {
-      layers.insert(layer_of(tensor));
-    }
-  }
-  return layers;
-}
-
 }  // namespace subtile::io

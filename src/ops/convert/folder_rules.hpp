@@ -1,0 +1,35 @@
+#pragma once
+
+// A model folder is for Transformers, which unpacks a layer only where its own module is a
+// `Linear`. A checkpoint does not give the modules' classes, so they are told from names and from
+// the model's type, and whatever is in doubt stays dense.
+
+#include <string>
+#include <vector>
+
+#include <subtile/convert.hpp>
+
+#include "io/containers/stored_array.hpp"
+
+namespace subtile {
+
+class FolderRules {
+ public:
+  /// Throws if Transformers could not load a folder that is made of the model in that way, or would
+  /// get another model from it.
+  FolderRules(const Model& model, const ConvertOptions& options);
+
+  /// Why a dense tensor should not be packed, in any format. Empty if it may be.
+  std::string reason_to_stay_dense(const std::string& name) const;
+  /// Why Transformers could not unpack such a tensor. Empty if it could.
+  std::string objection(const io::PlannedTensor& tensor) const;
+
+ private:
+  bool is_conv1d(const std::string& name) const;
+
+  /// Those of the configuration and of the ones inside it.
+  std::vector<std::string> model_types_;
+  bool has_blocks_ = false;
+};
+
+}  // namespace subtile
