@@ -23,13 +23,16 @@ bool leads_to(int stream, const std::string& path) {
          opened.st_ino == named.st_ino;
 }
 
-/// The configuration and index files in a folder.
+/// The configuration, index and tokenizer files in a folder.
 std::vector<std::string> settings_in(const fs::path& folder) {
   std::vector<std::string> paths;
   std::error_code unreadable;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder / ".", unreadable)) {
     const std::string& path = entry.path().native();
-    if (path.ends_with("config.json") || path.ends_with(".index.json")) paths.push_back(path);
+    if (path.ends_with("config.json") || path.ends_with(".index.json") ||
+        entry.path().stem() == "tokenizer") {
+      paths.push_back(path);
+    }
   }
   return paths;
 }

@@ -31,6 +31,7 @@ class OpenClBackend final : public Backend {
       : device_(std::move(device)), context_(std::move(context)), properties_(properties) {}
 
   Session& session() {
+    check_process();
     const std::scoped_lock lock(mutex_);
     if (session_) return *session_;
     if (context_() == nullptr) {
@@ -153,6 +154,7 @@ class Registry {
 
  private:
   Registry() {
+    check_process();  // Listing the devices already starts a driver's threads.
     std::vector<cl::Platform> platforms;
     if (!has_loader() || cl::Platform::get(&platforms) != CL_SUCCESS) return;
     for (const cl::Platform& platform : platforms) {

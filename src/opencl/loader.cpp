@@ -5,6 +5,7 @@
 #include "opencl/loader.hpp"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -48,6 +49,14 @@ struct Signature<Returned(Parameters...)> {
 
 // The newest function that the back end calls, so that a loader older than 1.2 counts as none.
 bool has_loader() { return find_function("clEnqueueFillBuffer") != nullptr; }
+
+void check_process() {
+  static const pid_t kFirst = getpid();
+  if (getpid() == kFirst) return;
+  fail(
+      "OpenCL does not work after `fork` from a process that has listed or used its devices; "
+      "start this process anew, as multiprocessing's `spawn` does");
+}
 
 }  // namespace subtile::opencl
 

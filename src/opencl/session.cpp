@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opencl/loader.hpp"
 #include "runtime/backend.hpp"
 
 namespace subtile::opencl {
@@ -80,6 +81,7 @@ Session::Session(cl::Context context, cl::Device device, Properties properties, 
 }
 
 cl::CommandQueue Session::queue(Stream stream) const {
+  check_process();
   if (stream.handle == nullptr) return queue_;
   auto* const handle = static_cast<cl_command_queue>(stream.handle);
   check(clRetainCommandQueue(handle), "use the stream as a queue");

@@ -22,6 +22,7 @@ def files(model, tmp_path, monkeypatch):
     np.save("x.npy", np.ones((2, 96), np.float32))
     (tmp_path / "hf").mkdir()
     (tmp_path / "hf/config.json").write_text("{}")
+    (tmp_path / "hf/tokenizer.json").write_text("{}")
     save_file({"l.weight": np.ones((512, 256), np.float32)}, "hf/model.safetensors")
     layers.gptq().write(tmp_path / "gptq")
 
@@ -50,6 +51,7 @@ def shell(subtile, line):
         ("convert m.gguf out.gguf 1<>link.gguf", "redirected"),
         ("inspect hf >>hf/model.safetensors", "redirected"),
         ("inspect hf >>hf/config.json", "redirected"),
+        ("convert hf out/ >>hf/tokenizer.json", "redirected"),
         ("inspect m.gguf --no-such-option 2<>m.gguf", ""),
     ],
 )

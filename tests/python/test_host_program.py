@@ -98,6 +98,22 @@ assert os.wait()[1] == 0 and (subtile.matmul(x, weights) == y).all()
 """)
 
 
+def test_a_forked_child_is_told_that_opencl_is_gone(run):
+    if "opencl:0" not in subtile.devices():
+        pytest.skip("needs an OpenCL device")
+    run("""
+import os, signal, sys, pytest, subtile
+x = subtile.to(subtile.random((4, 32), "f32"), "opencl")
+if os.fork() == 0:
+    signal.alarm(60)
+    for call in (lambda: subtile.to(x, "cpu"), lambda: subtile.copy(x[0], x[1])):
+        with pytest.raises(subtile.Error, match="after `fork`"):
+            call()
+    sys.exit(0)
+assert os.wait()[1] == 0 and subtile.to(x, "cpu").shape == (4, 32)
+""")
+
+
 def test_the_program_ends_while_threads_work(run):
     run("""
 import threading, time, subtile
