@@ -156,8 +156,14 @@ SUBTILE_C_API subtile_status subtile_to(const subtile_tensor* tensor, const char
 SUBTILE_C_API subtile_status subtile_dense(const subtile_tensor* tensor, void* stream,
                                            subtile_tensor** result);
 
+/// What is known of the x that weights `[..., K]` will multiply. For a stack `[E, N, K]`, a leading
+/// extent E gives each expert its own.
 typedef struct subtile_quantize_options {
   size_t size;
+  /// `[K]`: the mean square of each column of x, as in llama.cpp's importance matrices.
+  const subtile_tensor* importance;
+  /// `[K, K]`: the mean of `x·xᵀ`, for GPTQ's error feedback.
+  const subtile_tensor* covariance;
 } subtile_quantize_options;
 
 /// Encodes the values in `format`, along the last dimension, on the tensor's device.
@@ -276,6 +282,9 @@ SUBTILE_C_API subtile_status subtile_weights_reload(const subtile_weights* weigh
 SUBTILE_C_API subtile_status subtile_weights_reload_from(const subtile_weights* weights,
                                                          const subtile_weights* other,
                                                          void* stream);
+/// The packed tensor again, on the CPU. It waits for the device.
+SUBTILE_C_API subtile_status subtile_unprepare(const subtile_weights* weights,
+                                               subtile_tensor** result);
 /// The values as a dense f16, bf16 or f32 tensor on their device.
 SUBTILE_C_API subtile_status subtile_weights_dequantize(const subtile_weights* weights,
                                                         const char* format, void* stream,

@@ -179,8 +179,10 @@ subtile_status subtile_dense(const subtile_tensor* tensor, void* stream, subtile
 subtile_status subtile_quantize(const subtile_tensor* tensor, const char* format,
                                 const subtile_quantize_options* options, subtile_tensor** result) {
   return make(result, [&] {
-    read_options(options);
-    return quantize(tensor_of(tensor), format_named(format));
+    const subtile_quantize_options given = read_options(options);
+    return quantize(tensor_of(tensor), format_named(format),
+                    {.importance = optional_tensor(given.importance),
+                     .covariance = optional_tensor(given.covariance)});
   });
 }
 

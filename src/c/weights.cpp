@@ -155,6 +155,10 @@ subtile_status subtile_weights_reload_from(const subtile_weights* weights,
   return guarded([&] { weights_of(weights).reload(weights_of(other), {stream}); });
 }
 
+subtile_status subtile_unprepare(const subtile_weights* weights, subtile_tensor** result) {
+  return make(result, [&] { return unprepare(weights_of(weights)); });
+}
+
 subtile_status subtile_weights_dequantize(const subtile_weights* weights, const char* format,
                                           void* stream, subtile_tensor** result) {
   return make(result,

@@ -176,6 +176,18 @@ class Registry {
 
 Backend* find_backend(int index) { return Registry::instance().find(index); }
 
+Location locate_buffer(void* handle) {
+  auto* const buffer = static_cast<cl_mem>(handle);
+  void* parent = nullptr;
+  clGetMemObjectInfo(buffer, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem),
+                     static_cast<void*>(&parent), nullptr);
+  if (parent == nullptr) return {.buffer = handle};
+  std::size_t origin = 0;
+  check(clGetMemObjectInfo(buffer, CL_MEM_OFFSET, sizeof origin, &origin, nullptr),
+        "find a sub-buffer's origin");
+  return {.buffer = parent, .start = origin};
+}
+
 int adopt_context(cl_context context, cl_device_id device,
                   const std::optional<Properties>& properties) {
   if (!has_loader()) fail("this machine has no OpenCL loader");

@@ -9,6 +9,7 @@
 #include "cpu/copy/copier.hpp"
 #include "io/text.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/location.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "runtime/tensor.hpp"
 #ifdef SUBTILE_WITH_CUDA
@@ -30,6 +31,8 @@ struct Family {
   /// Null if the library was built without this back end.
   Backend* (*find)(int index) = nullptr;
   Copier& (*find_copier)(int index) = nullptr;
+  /// Null where memory has addresses.
+  Location (*locate)(void* handle) = nullptr;
 };
 
 // In the order that `devices` lists accelerators: a card that has both drivers is faster in CUDA.
@@ -41,7 +44,8 @@ constexpr std::array kFamilies = {
 #endif
     Family{DeviceKind::kCpu, "cpu", true, cpu::find_backend, cpu::find_copier},
 #ifdef SUBTILE_WITH_OPENCL
-    Family{DeviceKind::kOpenCl, "opencl", false, opencl::find_backend, opencl::find_copier},
+    Family{DeviceKind::kOpenCl, "opencl", false, opencl::find_backend, opencl::find_copier,
+           opencl::locate_buffer},
 #else
     Family{DeviceKind::kOpenCl, "opencl", false},
 #endif
@@ -100,6 +104,12 @@ Device parse_device(std::string_view text) {
 Backend& backend_of(Device device) { return find_or_fail(device.kind(), device.index()); }
 
 bool has_addresses(Device device) { return family_of(device.kind()).has_addresses; }
+
+Location locate(void* base, Device device) {
+  const Family& family = family_of(device.kind());
+  if (family.locate != nullptr) return family.locate(base);
+  return {.start = reinterpret_cast<std::uintptr_t>(base)};
+}
 
 Copier& copier_of(Device device) { return family_of(device.kind()).find_copier(device.index()); }
 

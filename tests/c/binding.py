@@ -22,7 +22,7 @@ def sized(**fields):
 
 
 LoadOptions = sized(gptq_version=c_int64)
-QuantizeOptions = sized()
+QuantizeOptions = sized(importance=c_void_p, covariance=c_void_p)
 TensorInfo = sized(
     name=c_char_p,
     format=c_char_p,
@@ -71,7 +71,7 @@ CALLS = """
     model_tensor ps:p      model_tensor_info plp:   model_metadata ps:s
     prepare ps:p           prepare_shard psill:p    prepare_into pp:p
     prepared_bytes iLss:l  tensor_prepared_bytes ps:l
-    group lP:p             join lP:p
+    group lP:p             join lP:p                unprepare p:p
     weights_clone p:p      weights_slice pill:p     weights_dequantize psp:p
     weights_reload ppp:    weights_reload_from ppp: gather_rows pppp:
     matmul pppp:           matmul_new ppp:p         workspace_bytes ppp:l

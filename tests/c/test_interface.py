@@ -186,6 +186,9 @@ def test_weights_are_grouped_cut_and_reloaded(c):
     kept = c.weights_clone(first)
     assert_values(c.weights_slice(first, 1, 5, 40), upper[:, 5:40])
     assert_values(c.prepare_shard(tensor, "cpu", 0, 3, 9), upper[3:9])
+    packed = c.unprepare(first)
+    assert c.tensor_format(packed) == "q4_0"
+    np.testing.assert_array_equal(c.values(packed), upper)
     c.weights_reload(first, other, None)
     c.weights_reload_from(second, kept, None)
     c.weights_release(first)
@@ -242,6 +245,20 @@ def test_views_copies_and_quantising(c):
     c.fill(c.tensor_index(tensor, 1), 0.5, None)
     array[1] = 0.5
     np.testing.assert_array_equal(c.values(tensor), array)
+
+
+def test_what_is_known_of_x_lowers_the_error_of_a_product(c):
+    weights = normal(N, K)
+    x = normal(256, 4) @ normal(4, K) * np.exp(normal(K))
+    moments = x.T @ x / len(x)
+
+    def error(**known):
+        options = binding.QuantizeOptions(**{name: c.of(array) for name, array in known.items()})
+        return np.linalg.norm(
+            x @ (c.values(c.quantize(c.of(weights), "q4_0", options)) - weights).T
+        )
+
+    assert error(covariance=moments) < error(importance=moments.diagonal()) < error()
 
 
 def test_dlpack_shares_memory_with_numpy(c):

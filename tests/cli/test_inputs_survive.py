@@ -80,7 +80,7 @@ def test_an_empty_folder_is_filled_in_place(subtile, files, tmp_path, name):
     subtile.text("convert", "hf", name, "--format", "int4g128")
     assert (folder.stat().st_ino, folder.stat().st_mode) == (before.st_ino, before.st_mode)
     names = sorted(path.name for path in folder.iterdir())
-    assert names == [".gitattributes", "config.json", "model.safetensors"]
+    assert names == [".gitattributes", "config.json", "model.safetensors", "tokenizer.json"]
     assert "not an empty folder" in subtile.error("convert", "hf", name)
 
 

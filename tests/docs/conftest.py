@@ -36,7 +36,7 @@ class Reader:
         programs = [build_dir, Path(sys.executable).parent, os.environ["PATH"]]
         self.environment = os.environ | {
             "PATH": os.pathsep.join(map(str, programs)),
-            "SUBTILE_PRESET": "release",
+            "SUBTILE_PRESET": build_dir.name,
         }
 
     def run(self, *command, **variables):
@@ -65,7 +65,8 @@ def reader(tmp_path, build_dir, cmake_settings):
         ROOT, folder, ignore=shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
     )
     (folder / "build").mkdir()
-    (folder / "build/release").symlink_to(build_dir)
+    for preset in {"release", build_dir.name}:
+        (folder / "build" / preset).symlink_to(build_dir)
     (folder / "subtile").symlink_to(".")
     shutil.copy(Path(__file__).with_name("old_program.cpp.in"), folder / "old_program.cpp")
     write_model(folder / "model.gguf", gguf.GGMLQuantizationType.Q8_0)

@@ -212,6 +212,32 @@ TEST_F(Caller, WrongHandlesAreNamed) {
   EXPECT_EQ(error_of([&] { opencl_handles(Device()); }), "cpu is not an OpenCL device");
 }
 
+TEST_F(Caller, SubBuffersThatOverlapAreRefused) {
+  // A multiple of any device's alignment for sub-buffers, and shorter than x.
+  constexpr std::size_t kStepBytes = 2048;
+  const Tensor whole = wrap(context_, 4096, {4096});
+  const auto part = [&](std::size_t step, const Extents& shape) {
+    const cl_buffer_region region{step * kStepBytes, shape[0] * shape[1] * sizeof(float)};
+    cl_mem buffer = clCreateSubBuffer(static_cast<cl_mem>(whole.data()), 0,
+                                      CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr);
+    return view(buffer, shape, "f32", device_,
+                std::shared_ptr<_cl_mem>(buffer, clReleaseMemObject));
+  };
+  const auto says = [](const char* cause) { return ThrowsMessage<Error>(HasSubstr(cause)); };
+  const Weights weights = prepare(packed_, device_);
+  const Tensor values = random({kM, kK}, "f32");
+  const Tensor x = part(0, {kM, kK});
+  const Tensor y = part(2, {kM, kN});
+  copy(x, values);
+  matmul(x, weights, y);
+  EXPECT_LT(Reference(values, packed_).check(y).error, 2e-5);
+
+  EXPECT_THAT([&] { matmul(x, weights, part(1, {kM, kN})); }, says("y shares memory with x"));
+  EXPECT_THAT([&] { matmul(x, weights, whole.slice(0, 0, kM * kN).reshape({kM, kN})); },
+              says("y shares memory with x"));
+  EXPECT_THAT([&] { copy(part(1, {kM, kK}), x); }, says("overlap"));
+}
+
 TEST_F(Caller, KernelsKeepToTheFlagsOfBuffers) {
   const auto flagged = [&](cl_mem_flags flags, const Extents& shape, void* host = nullptr) {
     cl_mem buffer =

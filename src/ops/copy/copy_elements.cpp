@@ -6,6 +6,7 @@
 #include "copy/copier.hpp"
 #include "copy/element.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/location.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile {
@@ -20,9 +21,10 @@ constexpr std::int64_t kLongRun = 1 << 14;
 std::optional<std::int64_t> distance_of(const CopyPlan& plan, Device device) {
   if (plan.job.is_fill) return std::nullopt;
   if (plan.target == plan.source) return 0;
-  if (!has_addresses(device)) return std::nullopt;
-  const auto bytes = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(plan.target) -
-                                               reinterpret_cast<std::uintptr_t>(plan.source));
+  const Location target = locate(plan.target, device);
+  const Location source = locate(plan.source, device);
+  if (target.buffer != source.buffer) return std::nullopt;
+  const auto bytes = static_cast<std::int64_t>(target.start - source.start);
   if (bytes >= source_end(plan.job) || -bytes >= target_end(plan.job)) return std::nullopt;
   return 8 * bytes;
 }
@@ -68,9 +70,11 @@ Tensor as_bytes(const Region& region, Device device) {
 }
 
 bool share_memory(const Region& a, const Region& b, Device device) {
-  if (!has_addresses(device) && a.base != b.base) return false;
-  const std::uintptr_t a_start = reinterpret_cast<std::uintptr_t>(a.base) + a.offset;
-  const std::uintptr_t b_start = reinterpret_cast<std::uintptr_t>(b.base) + b.offset;
+  const Location a_base = locate(a.base, device);
+  const Location b_base = locate(b.base, device);
+  if (a_base.buffer != b_base.buffer) return false;
+  const std::uintptr_t a_start = a_base.start + a.offset;
+  const std::uintptr_t b_start = b_base.start + b.offset;
   return std::max(a_start, b_start) < std::min(a_start + a.bytes, b_start + b.bytes);
 }
 
