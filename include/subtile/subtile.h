@@ -224,6 +224,11 @@ SUBTILE_C_API subtile_status subtile_model_tensor(const subtile_model* model, co
 /// valid as long as the model's handle. If there is no such key, it stores NULL and succeeds.
 SUBTILE_C_API subtile_status subtile_model_metadata(const subtile_model* model, const char* key,
                                                     const char** json);
+/// Call this before running the model. It fails, naming the cause, if the checkpoint has a method,
+/// setting or array that is not implemented, if it needs one of the `count` tensors that the caller
+/// leaves `unused`, or if a GGUF contradicts `config`, a Transformers configuration's text or NULL.
+SUBTILE_C_API subtile_status subtile_model_check(const subtile_model* model, int64_t count,
+                                                 const char* const* unused, const char* config);
 
 /// Writes tensors, unchanged, to a `.gguf`, `.safetensors` or `.npy` file, which appears whole or
 /// not at all.

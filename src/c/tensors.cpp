@@ -251,6 +251,17 @@ subtile_status subtile_model_metadata(const subtile_model* model, const char* ke
   });
 }
 
+subtile_status subtile_model_check(const subtile_model* model, int64_t count,
+                                   const char* const* unused, const char* config) {
+  return guarded([&] {
+    std::vector<std::string> names;
+    for (const char* name : array_of(count, unused, "the array of unused names")) {
+      names.emplace_back(required(name, "a name"));
+    }
+    value_of(model, "the model").check(names, config != nullptr ? config : "");
+  });
+}
+
 subtile_status subtile_save(const char* path, int64_t count, const char* const* names,
                             subtile_tensor* const* tensors) {
   return guarded([&] {

@@ -67,7 +67,7 @@ CALLS = """
     tensor_reshape piL:p   tensor_broadcast piL:p   tensor_strided piLLl:p
     copy ppp:              fill pdp:                to psp:p             dense pp:p
     quantize psp:p         dequantize ps:p          from_dlpack p:p      to_dlpack p:p
-    load sp:p              save slSP:
+    load sp:p              save slSP:               model_check plSs:
     model_tensor ps:p      model_tensor_info plp:   model_metadata ps:s
     prepare ps:p           prepare_shard psill:p    prepare_into pp:p
     prepared_bytes iLss:l  tensor_prepared_bytes ps:l

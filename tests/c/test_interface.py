@@ -309,6 +309,18 @@ def test_files(c, tmp_path):
     np.testing.assert_array_equal(saved["b"], array[3])
 
 
+def test_a_checkpoint_is_understood_or_refused(c, tmp_path):
+    arrays = {"up.weight": normal(N, K), "up.bias": np.zeros(N, np.float32)}
+    save_file(arrays, tmp_path / "model.safetensors")
+    model = c.load(str(tmp_path), None)
+    c.model_check(model, 1, ["up.bias"], None)
+    with pytest.raises(CallError, match=r"up\.weight"):
+        c.model_check(model, 1, ["up.weight"], None)
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "spqr"}}')
+    with pytest.raises(CallError, match="spqr"):
+        c.model_check(c.load(str(tmp_path), None), 0, None, None)
+
+
 def test_work_runs_on_the_callers_executor(c):
     weights, _, values = c.packed(256, 256)
     pools = []
