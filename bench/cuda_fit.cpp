@@ -20,9 +20,9 @@
 
 #include <subtile/subtile.hpp>
 
-#include "cuda/cost_model.hpp"
 #include "cuda/multiplier.hpp"
-#include "cuda/planner.hpp"
+#include "cuda/plan/cost_model.hpp"
+#include "cuda/plan/planner.hpp"
 #include "cuda_sweep.hpp"
 #include "runtime/tensor.hpp"
 
@@ -164,7 +164,7 @@ void report(const std::vector<Sample>& samples, const Numbers& costs) {
 void print_source(std::span<const double> costs) {
   constexpr std::size_t kInMainloop = sizeof(cuda::MainloopCosts) / sizeof(double);
   fmt::print(
-      "// As `bench_cuda_fit` prints them.\n\n#include \"cuda/cost_model.hpp\"\n\n"
+      "// As `bench_cuda_fit` prints them.\n\n#include \"cuda/plan/cost_model.hpp\"\n\n"
       "namespace subtile::cuda {{\n\nconst Costs kH100Costs{{\n");
   for (; costs.size() >= kInMainloop; costs = costs.subspan(kInMainloop))
     fmt::print("    {{{:.4g}}},\n", fmt::join(costs.first(kInMainloop), ", "));

@@ -1,10 +1,10 @@
 // Times the plans that the CUDA planner weighs, to check its choices and to fit its cost model.
 //
-//     bench_cuda_plans FORMAT INPUT_FORMAT NxK,... M,... [WINDOW [KIND]]
+//     bench_cuda_plans FORMAT,... INPUT_FORMAT NxK,... M,... [WINDOW [KIND,...]]
 //
-// Prints CSV. WINDOW leaves out the plans whose estimate is over that many times the best one. KIND
-// is `plain`, `gate`, `experts` (128 of them, 8 for each token), `mma` (as on a card without
-// `wgmma`) or `transposed`.
+// Prints CSV. WINDOW leaves out the plans whose estimate is over that many times the best one. A
+// KIND is `plain`, `no-overlap`, `gate`, `experts` (128 of them, 8 for each token), `expert-sum`
+// (the same with routing weights), `int8` or `fp8` (activations), or `transposed`.
 
 #include <fmt/core.h>
 
@@ -17,8 +17,8 @@
 
 #include <subtile/subtile.hpp>
 
-#include "cuda/cost_model.hpp"
-#include "cuda/planner.hpp"
+#include "cuda/plan/cost_model.hpp"
+#include "cuda/plan/planner.hpp"
 #include "cuda/prepared.hpp"
 #include "cuda_sweep.hpp"
 #include "ops/prepare/weights.hpp"
@@ -39,22 +39,11 @@ struct Candidate {
 std::vector<Candidate> find_candidates(const SweepCase& sweep, const Weights& weights) {
   const auto& stored =
       static_cast<const cuda::CudaWeights&>(*weights.state().segments.front().prepared);
-  const cuda::Card card = sweep.posed(stored.forward().card());
-  const cuda::Task task = stored.forward().task_of(sweep.problem());
+  const cuda::DeviceProperties& device = stored.context().properties();
+  const cuda::GemmProblem gemm = stored.describe(sweep.problem());
   std::vector<Candidate> candidates;
-  if (sweep.kind == "transposed") {
-    const cuda::TransposedTask turns{task.geometry, task.tokens, true, task.decoder};
-    for (const cuda::TurnPlan& best : cuda::list_turn_plans(turns, card)) {
-      for (const int shares : {best.shares / 2, best.shares, best.shares * 2}) {
-        const cuda::TurnPlan plan{best.config, best.stages, shares};
-        if (cuda::can_force(plan, turns, card))
-          candidates.push_back({name_of(plan), estimate_microseconds(plan, turns, card)});
-      }
-    }
-    return candidates;
-  }
-  cuda::for_each_candidate(task, card, cuda::Candidates::kLikely, [&](const cuda::Plan& plan) {
-    candidates.push_back({name_of(plan), estimate_microseconds(plan, task, card)});
+  cuda::for_each_candidate(gemm, device, cuda::Candidates::kLikely, [&](const cuda::Plan& plan) {
+    candidates.push_back({name_of(plan), estimate_microseconds(plan, gemm, device)});
   });
   return candidates;
 }
@@ -71,8 +60,15 @@ Tensor choose_experts(std::int64_t tokens, Device device) {
 
 void time_case(const SweepCase& sweep, const std::vector<Weights>& copies, double window) {
   const Device device = copies.front().device();
-  MatmulOptions options{.gate = sweep.problem().gate, .transposed = sweep.kind == "transposed"};
-  if (sweep.kind == "experts") options.experts = choose_experts(sweep.m, device);
+  const Problem problem = sweep.problem();
+  MatmulOptions options;
+  options.activations = problem.activations;
+  options.gate = problem.gate;
+  options.transposed = problem.is_transposed;
+  options.overlap = problem.overlap;
+  if (problem.stack.experts > 0) options.experts = choose_experts(sweep.m, device);
+  if (problem.top_k > 0)
+    options.routing_weights = to(random({sweep.m, SweepCase::kTop}, "f32"), device);
   const Tensor x =
       to(random({sweep.m, options.transposed ? sweep.n : sweep.k}, sweep.input), device);
   const Tensor y = matmul(x, copies.front(), options);
@@ -102,28 +98,42 @@ void time_case(const SweepCase& sweep, const std::vector<Weights>& copies, doubl
   std::fflush(stdout);
 }
 
+/// Enough copies of random weights that a call finds none of its own in L2.
+std::vector<Weights> make_copies(const SweepCase& sweep) {
+  const bool is_stack = sweep.problem().stack.experts > 0;
+  const Extents extents =
+      is_stack ? Extents{SweepCase::kExperts, sweep.n, sweep.k} : Extents{sweep.n, sweep.k};
+  std::vector<Weights> copies = {prepare(random(extents, sweep.format), "cuda")};
+  const std::int64_t least_read =
+      copies.front().bytes() / (is_stack ? SweepCase::kExperts / SweepCase::kTop : 1);
+  while (std::ssize(copies) * least_read < kRotationBytes && copies.size() < kMostCalls)
+    copies.push_back(copies.front().clone());
+  return copies;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) try {
   if (count < 5 || count > 7)
-    throw Error("usage: FORMAT INPUT_FORMAT NxK,... M,... [WINDOW [KIND]]");
-  SweepCase sweep{
-      .format = arguments[1], .input = arguments[2], .kind = count > 6 ? arguments[6] : "plain"};
-  for (const std::string& shape : split_at_commas(arguments[3])) {
-    if (shape.find('x') == std::string::npos) throw Error("a shape is written NxK, not " + shape);
-    sweep.n = std::stoll(shape);
-    sweep.k = std::stoll(shape.substr(shape.find('x') + 1));
-    const bool is_stack = sweep.problem().stack.experts > 0;
-    const Extents extents =
-        is_stack ? Extents{SweepCase::kExperts, sweep.n, sweep.k} : Extents{sweep.n, sweep.k};
-    std::vector<Weights> copies = {prepare(random(extents, sweep.format), "cuda")};
-    const std::int64_t least_read =
-        copies.front().bytes() / (is_stack ? SweepCase::kExperts / SweepCase::kTop : 1);
-    while (std::ssize(copies) * least_read < kRotationBytes && copies.size() < kMostCalls)
-      copies.push_back(copies.front().clone());
-    for (const std::string& m : split_at_commas(arguments[4])) {
-      sweep.m = std::stoll(m);
-      time_case(sweep, copies, count > 5 ? std::stod(arguments[5]) : 1e9);
+    throw Error("usage: FORMAT,... INPUT_FORMAT NxK,... M,... [WINDOW [KIND,...]]");
+  const double window = count > 5 ? std::stod(arguments[5]) : 1e9;
+  const std::vector<std::string> kinds = split_at_commas(count > 6 ? arguments[6] : "plain");
+  for (const std::string& format : split_at_commas(arguments[1])) {
+    for (const std::string& shape : split_at_commas(arguments[3])) {
+      if (shape.find('x') == std::string::npos) throw Error("a shape is written NxK, not " + shape);
+      SweepCase sweep{.format = format,
+                      .input = arguments[2],
+                      .n = std::stoll(shape),
+                      .k = std::stoll(shape.substr(shape.find('x') + 1)),
+                      .kind = kinds.at(0)};
+      const std::vector<Weights> copies = make_copies(sweep);
+      for (const std::string& m : split_at_commas(arguments[4])) {
+        sweep.m = std::stoll(m);
+        for (const std::string& kind : kinds) {
+          sweep.kind = kind;
+          time_case(sweep, copies, window);
+        }
+      }
     }
   }
 } catch (const std::exception& error) {

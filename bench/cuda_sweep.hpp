@@ -2,11 +2,11 @@
 
 // What `bench_cuda_plans` times and `bench_cuda_fit` reads back.
 
+#include <cstdint>
 #include <sstream>
 #include <string>
 #include <vector>
 
-#include "cuda/card.hpp"
 #include "ops/prepare/weights.hpp"
 
 namespace subtile {
@@ -30,23 +30,26 @@ struct SweepCase {
   std::int64_t m = 0;
   std::string kind;
 
-  /// The forward one, also for `transposed`.
   Problem problem() const {
-    Problem result{.m = m, .input = real_type(input, "x")};
+    Problem result{.m = m,
+                   .input = real_type(input, "x"),
+                   .overlap = kind != "no-overlap",
+                   .is_transposed = kind == "transposed"};
     if (kind == "gate") {
       result.gate = Gate::kSilu;
-    } else if (kind == "experts") {
+    } else if (kind == "experts" || kind == "expert-sum") {
       result.m *= kTop;
       result.stack = {kExperts, n};
-    } else if (kind != "plain" && kind != "mma" && kind != "transposed") {
-      throw Error("the kind is plain, gate, experts, mma or transposed, not " + kind);
+      if (kind == "expert-sum") result.top_k = kTop;
+    } else if (kind == "int8" || kind == "fp8") {
+      result.activations = kind == "fp8" ? Activations::kFp8 : Activations::kInt8;
+    } else if (kind != "plain" && result.overlap && !result.is_transposed) {
+      throw Error(
+          "the kind is plain, no-overlap, gate, experts, expert-sum, int8, fp8 or transposed, "
+          "not " +
+          kind);
     }
     return result;
-  }
-
-  cuda::Card posed(cuda::Card card) const {
-    if (kind == "mma") card.has_wgmma = false;
-    return card;
   }
 
   friend bool operator==(const SweepCase&, const SweepCase&) = default;

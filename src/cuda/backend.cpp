@@ -5,9 +5,9 @@
 #include <mutex>
 
 #include "base/fail.hpp"
-#include "cuda/kernels/gate.hpp"
-#include "cuda/kernels/packing.hpp"
-#include "cuda/kernels/peak.hpp"
+#include "cuda/gemm/epilogue/finish.hpp"
+#include "cuda/pack/packer.hpp"
+#include "cuda/peak.hpp"
 #include "cuda/prepared.hpp"
 #include "cuda/runtime.hpp"
 
@@ -84,32 +84,56 @@ class CudaBackend final : public Backend, public DevicePacker {
     check(cudaStreamSynchronize(native(stream)), "finish the stream's work");
   }
 
-  void gate(const Gating& gating) override {
+  void finish(const Finishing& finishing) override {
     const DeviceScope scope(index_);
-    launch_gate(gating, gating.overlap && card().has_clusters);
+    launch_finish(finishing, finishing.overlap && context().properties().has_clusters);
   }
 
   std::int64_t prepared_bytes(const LoweredMatrix& matrix) const override {
-    return CudaWeights::bytes_for(matrix);
+    return PreparedMatrix::bytes_for(matrix, geometry_of(matrix));
   }
 
-  std::unique_ptr<Prepared> prepare(const Lowering& lowering) override {
-    const PackedWeights packed = cuda::pack(lowering);
+  std::unique_ptr<Prepared> prepare(const Lowering& lowering, Region storage) override {
     const DeviceScope scope(index_);
-    const Region storage = allocate(prepared_bytes(lowering.matrix()));
-    upload(storage.subregion(0, std::ssize(packed.bytes)), packed.bytes.data(), {});
-    return std::make_unique<CudaWeights>(*this, index_, card(), lowering.matrix(), packed.ranges,
-                                         storage);
+    const MatrixRanges ranges = pack_lowered(*this, lowering, storage.address());
+    return std::make_unique<CudaWeights>(context(), lowering.matrix(), ranges, std::move(storage));
   }
 
-  std::unique_ptr<Prepared> pack(const StoredForm& form, const RowChoice& rows) override {
-    return std::make_unique<CudaWeights>(
-        pack_into(allocate(prepared_bytes(form.matrix)), form, rows));
+  std::unique_ptr<Prepared> pack(const StoredForm& form, const RowChoice& rows,
+                                 Region storage) override {
+    const DeviceScope scope(index_);
+    const MatrixRanges ranges = pack_stored(*this, form, rows, storage.address());
+    return std::make_unique<CudaWeights>(context(), form.matrix, ranges, std::move(storage));
   }
 
-  void repack(Prepared& target, const StoredForm& form, const RowChoice& rows) override {
-    auto& weights = static_cast<CudaWeights&>(target);
-    weights = pack_into(weights.region(), form, rows);
+  bool repack(Prepared& target, const StoredForm& form, const RowChoice& rows) override {
+    // Whether a graph allows the new values is known only once they are packed.
+    if (matrix_of(target).captured.has_any()) return false;
+    const DeviceScope scope(index_);
+    const MatrixRanges ranges = pack_stored(*this, form, rows, matrix_of(target).storage.address());
+    static_cast<CudaWeights&>(target).adopt(form.matrix, ranges);
+    return true;
+  }
+
+  std::unique_ptr<Prepared> select(const LoweredMatrix& matrix,
+                                   FunctionRef<RowOfPrepared(std::int64_t)> source,
+                                   const ColumnSelection* columns, Region storage) override {
+    std::vector<PreparedRow> rows(matrix.rows);
+    for (std::int64_t index = 0; index < matrix.rows; ++index) {
+      const auto [weights, row] = source(index);
+      const PreparedMatrix& from = matrix_of(*weights);
+      rows[index] = {from.arrays().from_tile_row(from.geometry, static_cast<int>(row / Tile::kH)),
+                     static_cast<int>(row % Tile::kH)};
+    }
+    const DeviceScope scope(index_);
+    const Encoding& encoding = matrix_of(*source(0).weights).lowered.encoding;
+    const MatrixRanges ranges =
+        pack_prepared(*this, matrix, encoding, rows, columns, storage.address());
+    return std::make_unique<CudaWeights>(context(), matrix, ranges, std::move(storage));
+  }
+
+  std::unique_ptr<Multiplicand> group(std::span<const GroupPart> parts, std::int64_t) override {
+    return make_group(context(), parts);
   }
 
   // Replaying a graph leaves the host's launch time out, as a server that uses graphs would.
@@ -161,52 +185,35 @@ class CudaBackend final : public Backend, public DevicePacker {
     constexpr std::int64_t kBytes = std::int64_t{1} << 30;
     constexpr int kRepeats = 5;
     const Region buffer = allocate(kBytes);
-    const bool is_split = input == Real::kF32;
-    const Card& description = card();
+    const bool is_bf16x3 = input == Real::kF32;
+    const DeviceProperties& device = context().properties();
     double operations = 0;
     const auto read = [&](Stream stream) { launch_read(buffer.address(), kBytes, stream); };
     const auto multiply = [&](Stream stream) {
-      operations = launch_multiply(description, description.has_wgmma && !is_split,
-                                   buffer.address(), stream);
+      operations =
+          launch_multiply(device, device.has_wgmma && !is_bf16x3, buffer.address(), stream);
     };
     const double read_seconds = std::ranges::min(time(read, kRepeats));
     const double multiply_seconds = std::ranges::min(time(multiply, kRepeats));
-    return {kBytes / read_seconds, operations / multiply_seconds / (is_split ? kSplitParts : 1)};
+    return {kBytes / read_seconds, operations / multiply_seconds / (is_bf16x3 ? kBf16Parts : 1)};
   }
 
  private:
-  CudaWeights pack_into(const Region& storage, const StoredForm& form, const RowChoice& rows) {
-    const DeviceScope scope(index_);
-    const MatrixRanges ranges = pack_on_card(*this, form, rows, storage.address());
-    return {*this, index_, card(), form.matrix, ranges, storage};
-  }
-
   void transfer(void* target, const void* source, std::int64_t bytes, Stream stream) const {
     const DeviceScope scope(index_);
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, native(stream)), "copy memory");
   }
 
-  /// Found on first use, since it takes a context, which merely listing devices should not make.
-  const Card& card() {
-    const std::scoped_lock lock(mutex_);
-    if (!card_) {
-      const DeviceScope scope(index_);
-      const CodeLevel code = find_code_level();
-      card_ = {.multiprocessors = properties_.multiProcessorCount,
-               .shared_bytes = static_cast<int>(properties_.sharedMemPerMultiprocessor),
-               .block_shared_bytes = static_cast<int>(properties_.sharedMemPerBlockOptin),
-               .most_threads = properties_.maxThreadsPerMultiProcessor,
-               .cache_bytes = properties_.l2CacheSize,
-               .has_clusters = code.architecture >= 90,
-               .has_wgmma = code.has_wgmma};
-    }
-    return *card_;
+  /// Made on first use, since that starts a CUDA context, which merely listing devices should not.
+  Context& context() {
+    std::call_once(has_context_, [&] { context_ = std::make_unique<Context>(*this, index_); });
+    return *context_;
   }
 
   int index_;
   cudaDeviceProp properties_{};
-  std::mutex mutex_;
-  std::optional<Card> card_;
+  std::once_flag has_context_;
+  std::unique_ptr<Context> context_;
 };
 
 /// Indices are CUDA's own, so the list ends before the first card that is too old.

@@ -1,56 +1,75 @@
 #pragma once
 
+#include <array>
 #include <memory>
-#include <mutex>
-#include <optional>
+#include <span>
+#include <vector>
 
-#include "cuda/multiplier.hpp"
-#include "cuda/transposed/multiplier.hpp"
+#include "cuda/context.hpp"
+#include "cuda/launcher.hpp"
+#include "cuda/plan/describe_problem.hpp"
 
 namespace subtile::cuda {
 
-/// Weights on a card.
-class CudaWeights final : public Prepared {
+/// The products with one or more matrices side by side. `Interface` is `Prepared` or
+/// `Multiplicand`.
+template <class Interface>
+class CudaMultiplicand : public Interface {
  public:
-  /// `backend` is device `index`, which `card` describes and which is the current one.
-  /// `storage` has `bytes_for(matrix)`, and starts with the packed bytes that have these `ranges`.
-  CudaWeights(Backend& backend, int index, const Card& card, const LoweredMatrix& matrix,
-              const MatrixRanges& ranges, Region storage);
+  bool can_gate(std::int64_t rows) const final { return rows % (2 * Tile::kH) == 0; }
+  bool can_combine(const Problem& problem) const final;
+  std::vector<std::string> plans(const Problem& problem) const final;
+  std::int64_t workspace_bytes(const Problem& problem) const final;
+  void multiply(const Problem& problem, const Operands& operands) const final;
 
-  static std::int64_t bytes_for(const LoweredMatrix& matrix);
+  Context& context() const { return context_; }
+  GemmProblem describe(const Problem& problem) const;
 
-  const Region& region() const { return storage_; }
-  std::int64_t bytes() const override { return storage_.bytes; }
-  std::unique_ptr<Prepared> clone() const override;
-  void overwrite(const Prepared& other) override;
-  std::unique_ptr<Lowering> read_back() const override;
-  bool can_gate(std::int64_t rows) const override { return rows % (2 * Tile::kH) == 0; }
-  std::vector<std::string> plans(const Problem& problem) const override;
-  std::int64_t workspace_bytes(const Problem& problem) const override;
-  void multiply(const Problem& problem, const Operands& operands) const override;
-  void dequantize(const Region& target, Real type, Stream stream) const override;
+ protected:
+  explicit CudaMultiplicand(Context& context) : context_(context) {}
 
-  const Multiplier& forward() const { return forward_; }
+  /// The matrix must outlive this object.
+  void add_part(const PreparedMatrix& matrix) { parts_.at(part_count_++) = &matrix; }
 
  private:
-  /// Made when first needed, since that loads kernels.
-  struct Transposed {
-    std::mutex mutex;
-    std::optional<TransposedMultiplier> multiplier;
-  };
+  std::span<const PreparedMatrix* const> parts() const { return {parts_.data(), part_count_}; }
+  PlannedGemm plan(const Problem& problem) const;
 
-  Storage storage() const;
-  Region whole_exponent() const { return storage_.subregion(bytes() - 1, 1); }
-  const TransposedMultiplier& transposed() const;
-
-  Backend* backend_;
-  int index_;
-  LoweredMatrix matrix_;
-  RowRange whole_range_;
-  Multiplier forward_;
-  /// The geometry's bytes, then any column sources, and last the exponent of `whole_range_`.
-  Region storage_;
-  std::shared_ptr<Transposed> transposed_ = std::make_shared<Transposed>();
+  Context& context_;
+  std::array<const PreparedMatrix*, DeviceWeights::kMostParts> parts_{};
+  std::size_t part_count_ = 0;
 };
+
+/// Weights on a card.
+class CudaWeights final : public CudaMultiplicand<Prepared> {
+ public:
+  /// `storage` starts with the packed bytes, which have these `ranges`.
+  CudaWeights(Context& context, const LoweredMatrix& lowered, const MatrixRanges& ranges,
+              Region storage);
+  CudaWeights(const CudaWeights&) = delete;
+  CudaWeights& operator=(const CudaWeights&) = delete;
+
+  const PreparedMatrix& matrix() const { return matrix_; }
+  /// Takes on the packed bytes that have just been written to its storage.
+  void adopt(const LoweredMatrix& lowered, const MatrixRanges& ranges);
+
+  std::int64_t bytes() const override { return matrix_.storage.bytes; }
+  std::unique_ptr<Prepared> clone() const override;
+  void check_overwrite(const Prepared& other) const override;
+  void overwrite(const Prepared& other) override;
+  std::unique_ptr<Lowering> read_back() const override;
+  void dequantize(const Region& target, Real type, Stream stream) const override;
+  void gather_rows(const Gathering& gathering) const override;
+
+ private:
+  PreparedMatrix matrix_;
+};
+
+inline const PreparedMatrix& matrix_of(const Prepared& weights) {
+  return static_cast<const CudaWeights&>(weights).matrix();
+}
+
+/// Several matrices that one launch multiplies by, or null if they do not suit that.
+std::unique_ptr<Multiplicand> make_group(Context& context, std::span<const GroupPart> parts);
 
 }  // namespace subtile::cuda

@@ -4,8 +4,10 @@
 
 #include <array>
 #include <exception>
+#include <string>
 
 #include "base/fail.hpp"
+#include "runtime/out_of_memory.hpp"
 
 namespace subtile::cuda {
 namespace {
@@ -48,7 +50,10 @@ void release_on(int device, Release release) noexcept {
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // It is reported here, so the caller's own next check must not find it.
-  fail("CUDA could not {}: {}", action, cudaGetErrorString(status));
+  const std::string message =
+      fmt::format("CUDA could not {}: {}", action, cudaGetErrorString(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  throw Error(message);
 }
 
 // A thread that never chose a device is said to be on the first, but has no context. The driver's
@@ -82,19 +87,30 @@ void free_memory(int device, void* memory, Stream stream) noexcept {
   release_on(device, [&] { cudaFreeAsync(memory, native(stream)); });
 }
 
-void load_kernel(const void* kernel) {
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+bool is_capturing(Stream stream) {
+  if (stream.handle == nullptr) return false;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(native(stream), &status), "examine a stream");
+  return status != cudaStreamCaptureStatusNone;
 }
 
-void launch(const void* kernel, const Launch& shape, void** arguments, Stream stream) {
+void untyped::load_kernel(const void* kernel, int block_shared_bytes) {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  if (block_shared_bytes == 0) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             block_shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
+        "reserve shared memory");
+}
+
+void untyped::launch(const void* kernel, const Launch& shape, void** arguments, Stream stream) {
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (shape.cluster > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {1, static_cast<unsigned>(shape.cluster), 1};
   }
-  if (shape.is_overlapped) {
+  if (shape.uses_pdl) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

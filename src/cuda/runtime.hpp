@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include <subtile/device.hpp>
 
@@ -14,6 +15,9 @@ namespace subtile::cuda {
 void check(cudaError_t status, const char* action);
 
 inline cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream.handle); }
+
+/// Whether work on the stream is being recorded in a graph.
+bool is_capturing(Stream stream);
 
 /// Makes a device's context current, and gives the caller's back at the end, even if that is none.
 class DeviceScope {
@@ -34,9 +38,6 @@ void free_memory(int device, void* memory) noexcept;
 /// The same for memory from `cudaMallocAsync`.
 void free_memory(int device, void* memory, Stream stream) noexcept;
 
-/// Loads a kernel on the current device. Its first launch would otherwise do so, and may wait.
-void load_kernel(const void* kernel);
-
 inline constexpr std::int64_t kLargestGridY = 65535;
 
 struct Launch {
@@ -45,11 +46,28 @@ struct Launch {
   int shared_bytes = 0;
   /// Blocks of a cluster, along the grid's y.
   int cluster = 1;
-  /// Only for a kernel that waits for its predecessor itself.
-  bool is_overlapped = false;
+  /// Programmatic dependent launch. Only for a kernel that waits for its predecessor itself.
+  bool uses_pdl = false;
 };
 
-/// `arguments` points to each of the kernel's, in order.
+namespace untyped {
+void load_kernel(const void* kernel, int block_shared_bytes);
 void launch(const void* kernel, const Launch& shape, void** arguments, Stream stream);
+}  // namespace untyped
+
+/// Loads a kernel on the current device. Its first launch would otherwise do so, and may wait.
+/// Unless `block_shared_bytes` is zero, its blocks may then have that much shared memory in all.
+template <class... Parameters>
+void load_kernel(void (*kernel)(Parameters...), int block_shared_bytes = 0) {
+  untyped::load_kernel(reinterpret_cast<const void*>(kernel), block_shared_bytes);
+}
+
+/// Queues a kernel on the current device. The compiler checks the arguments against its parameters.
+template <class... Parameters>
+void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
+            const std::type_identity_t<Parameters>&... arguments) {
+  void* pointers[] = {const_cast<void*>(static_cast<const void*>(&arguments))...};
+  untyped::launch(reinterpret_cast<const void*>(kernel), shape, pointers, stream);
+}
 
 }  // namespace subtile::cuda

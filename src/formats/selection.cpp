@@ -66,12 +66,9 @@ Picks pick_smallest(const LoweredMatrix& matrix, const std::vector<std::int64_t>
   return best;
 }
 
-struct Selection {
-  LoweredMatrix matrix;
-  Picks picks;
-};
+}  // namespace
 
-Selection select(const LoweredMatrix& whole, std::int64_t start, std::int64_t stop) {
+ColumnSelection select_columns(const LoweredMatrix& whole, std::int64_t start, std::int64_t stop) {
   const auto column_of_x = [&](std::int64_t column) -> std::int64_t {
     return whole.column_sources.empty() ? column : whole.column_sources[column];
   };
@@ -90,10 +87,9 @@ Selection select(const LoweredMatrix& whole, std::int64_t start, std::int64_t st
     matrix.column_sources.push_back(static_cast<std::int32_t>(from));
   }
   if (is_in_order) matrix.column_sources.clear();
-  return {std::move(matrix), std::move(picks)};
+  return {std::move(matrix), std::move(picks.columns), std::move(picks.groups),
+          picks.first_superblock};
 }
-
-}  // namespace
 
 std::unique_ptr<Lowering> select_rows(LoweredMatrix like, std::int64_t rows,
                                       std::function<RowSource(std::int64_t)> source) {
@@ -107,9 +103,10 @@ std::unique_ptr<Lowering> select_rows(LoweredMatrix like, std::int64_t rows,
 
 std::unique_ptr<Lowering> select_columns(const Lowering& source, std::int64_t start,
                                          std::int64_t stop) {
-  Selection selection = select(source.matrix(), start, stop);
-  return make_lowering(std::move(selection.matrix), [&source, picks = std::move(selection.picks)](
-                                                        std::int64_t row, LoweredRow& target) {
+  ColumnSelection selection = select_columns(source.matrix(), start, stop);
+  LoweredMatrix matrix = std::move(selection.matrix);
+  return make_lowering(std::move(matrix), [&source, picks = std::move(selection)](
+                                              std::int64_t row, LoweredRow& target) {
     const Encoding& encoding = source.matrix().encoding;
     LoweredRow all(encoding, source.matrix().columns);
     source.lower_row(row, all);
@@ -134,7 +131,7 @@ std::unique_ptr<Lowering> select_columns(const Lowering& source, std::int64_t st
 
 std::optional<StoredForm> select_columns(const StoredForm& source, std::int64_t start,
                                          std::int64_t stop) {
-  auto [matrix, picks] = select(source.matrix, start, stop);
+  ColumnSelection picks = select_columns(source.matrix, start, stop);
   if (source.terms.block_type >= 0 && picks.columns.back() + 1 != std::ssize(picks.columns))
     return std::nullopt;
   const auto stored = [](const std::vector<std::int64_t>& picked,
@@ -145,7 +142,7 @@ std::optional<StoredForm> select_columns(const StoredForm& source, std::int64_t 
     });
     return places;
   };
-  return StoredForm{std::move(matrix), source.terms, stored(picks.columns, source.columns),
+  return StoredForm{std::move(picks.matrix), source.terms, stored(picks.columns, source.columns),
                     stored(picks.groups, source.groups)};
 }
 

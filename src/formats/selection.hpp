@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "formats/lowering.hpp"
 #include "formats/stored_form.hpp"
@@ -23,7 +24,19 @@ struct RowSource {
 std::unique_ptr<Lowering> select_rows(LoweredMatrix like, std::int64_t rows,
                                       std::function<RowSource(std::int64_t)> source);
 
+/// Some columns of a lowered matrix, with the source's column, group and superblock for each of its
+/// own. A column of −1 is a hole.
+struct ColumnSelection {
+  LoweredMatrix matrix;
+  std::vector<std::int64_t> columns;
+  std::vector<std::int64_t> groups;
+  std::int64_t first_superblock;
+};
+
 /// The columns of x from `start` up to `stop`, of which there is at least one.
+ColumnSelection select_columns(const LoweredMatrix& whole, std::int64_t start, std::int64_t stop);
+
+/// The same of a lowering.
 std::unique_ptr<Lowering> select_columns(const Lowering& source, std::int64_t start,
                                          std::int64_t stop);
 

@@ -47,6 +47,8 @@ struct Problem {
   std::string_view plan;
   /// Whether the bits of a row of y must be the same for any `m`, and any place among the rows.
   bool is_batch_invariant = false;
+  /// As in `MatmulOptions`.
+  bool overlap = true;
   /// `y[m, K] = x[m, N] · W`. Never with a stack.
   bool is_transposed = false;
   Stack stack;
@@ -155,6 +157,8 @@ class Prepared : public Multiplicand {
   virtual std::int64_t bytes() const = 0;
   /// In memory of its own, also where this object's is a caller's.
   virtual std::unique_ptr<Prepared> clone() const = 0;
+  /// Throws if `overwrite` must not take the values of `other`. It changes nothing.
+  virtual void check_overwrite(const Prepared& /*other*/) const {}
   /// Takes the values of `other`, of this back end and device, without moving its own memory, and
   /// is complete on return. Both have equal `LoweredMatrix` sizes and encodings.
   virtual void overwrite(const Prepared& other) = 0;

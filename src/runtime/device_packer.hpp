@@ -6,6 +6,7 @@
 
 #include <subtile/core/host_device.hpp>
 
+#include "formats/selection.hpp"
 #include "formats/stored_form.hpp"
 #include "runtime/backend.hpp"
 
@@ -24,8 +25,13 @@ struct RowChoice {
   }
 };
 
+struct RowOfPrepared {
+  const Prepared* weights;
+  std::int64_t row;
+};
+
 /// What a `Backend` also is if its device lowers and packs by itself. A form's bytes are on that
-/// device, and its matrix has as many rows as are chosen. Both calls are complete on return.
+/// device, and its matrix has as many rows as are chosen. All calls are complete on return.
 class DevicePacker {
  public:
   virtual ~DevicePacker() = default;
@@ -33,8 +39,15 @@ class DevicePacker {
   /// Gives what `Backend::prepare` would, byte for byte, in the same `storage`.
   virtual std::unique_ptr<Prepared> pack(const StoredForm& form, const RowChoice& rows,
                                          Region storage) = 0;
-  /// The same into the memory of `target`, under the conditions of `Prepared::overwrite`.
-  virtual void repack(Prepared& target, const StoredForm& form, const RowChoice& rows) = 0;
+  /// The same into the memory of `target`, under the conditions of `Prepared::overwrite`. False if
+  /// it must not, and has changed nothing.
+  virtual bool repack(Prepared& target, const StoredForm& form, const RowChoice& rows) = 0;
+
+  /// Makes `matrix` from rows of this device's prepared weights, which all have one encoding.
+  /// `columns` is null to take all of theirs.
+  virtual std::unique_ptr<Prepared> select(const LoweredMatrix& matrix,
+                                           FunctionRef<RowOfPrepared(std::int64_t)> source,
+                                           const ColumnSelection* columns, Region storage) = 0;
 };
 
 }  // namespace subtile

@@ -10,15 +10,15 @@
 
 #include <subtile/subtile.hpp>
 
-#include "cuda/exact_decoder.hpp"
-#include "cuda/gate_curve.hpp"
-#include "cuda/narrow_decoder.hpp"
-#include "cuda/narrow_layout.hpp"
-#include "cuda/packing.hpp"
-#include "cuda/rounded_decoder.hpp"
-#include "cuda/row_range.hpp"
-#include "cuda/unpacking.hpp"
-#include "cuda/weight_at.hpp"
+#include "cuda/dequant/a8_decoder.hpp"
+#include "cuda/dequant/exact_decoder.hpp"
+#include "cuda/dequant/rounded_decoder.hpp"
+#include "cuda/gemm/epilogue/gate_curve.hpp"
+#include "cuda/gemm/prologue/quantized_x.hpp"
+#include "cuda/host_packing.hpp"
+#include "cuda/layout/row_range.hpp"
+#include "cuda/layout/weight_at.hpp"
+#include "cuda/pack/read_back.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile::cuda {
@@ -35,7 +35,7 @@ class Packed {
         source_(packed_matrix(tensor_)),
         lowering_(format.codec().lower(source_)),
         geometry_(geometry_of(lowering_->matrix())),
-        bytes_(pack(*lowering_).bytes) {
+        bytes_(pack_on_host(*lowering_).bytes) {
     for (int row = 0; row < kRows; ++row) {
       lowering_->lower_row(row, rows_.emplace_back(encoding(), geometry_.padded_columns()));
     }
@@ -44,11 +44,7 @@ class Packed {
   const Encoding& encoding() const { return lowering_->matrix().encoding; }
   const Geometry& geometry() const { return geometry_; }
 
-  DeviceWeights weights() const {
-    const auto* factors = reinterpret_cast<const float*>(&bytes_[geometry_.factors_start()]);
-    return {geometry_, bytes_.data(), geometry_.has_factors ? factors : nullptr,
-            reinterpret_cast<const std::int8_t*>(&bytes_[geometry_.exponents_start()])};
-  }
+  WeightArrays weights() const { return arrays_at(geometry_, bytes_.data()); }
 
   double expected(int row, int column) const {
     return weight_value(encoding(), rows_[row], column);
@@ -60,10 +56,10 @@ class Packed {
   double magnitude(int row, int column) const {
     if (encoding().offsets != Offsets::kMinimums) return std::abs(expected(row, column));
     const int group = column / encoding().group;
-    const LoweredRow& terms = rows_[row];
-    return std::abs(terms.super_scales[column / kSuperblock] * terms.scales[group]) *
+    const LoweredRow& params = rows_[row];
+    return std::abs(params.super_scales[column / kSuperblock] * params.scales[group]) *
                (1 << encoding().bits) +
-           std::abs(terms.super_minimums[column / kSuperblock] * terms.offsets[group]);
+           std::abs(params.super_minimums[column / kSuperblock] * params.offsets[group]);
   }
 
   /// Calls `visit(place, first row of the lane, first column)` for the lanes that have two rows.
@@ -71,10 +67,10 @@ class Packed {
   void for_each_lane(Visit visit) const {
     for (int row = 0; row + 1 < kRows; row += 2) {
       for (int tile = 0; tile < geometry_.tile_columns; ++tile) {
-        const std::byte* start = &bytes_[row / Tile::kH * geometry_.tile_row_bytes +
-                                         geometry_.layout.window_start(tile)];
+        const std::byte* start =
+            &bytes_[row / Tile::kH * geometry_.tile_row_bytes + geometry_.layout.load_start(tile)];
         for (int lane = row % Step::kH * 2; lane < row % Step::kH * 2 + 4; ++lane) {
-          visit(StripPlace{geometry_.layout.window(start, tile), row % Tile::kH / Step::kH, lane},
+          visit(SlicePlace{geometry_.layout.view(start, tile), row % Tile::kH / Step::kH, lane},
                 row, tile * Tile::kC);
         }
       }
@@ -110,14 +106,14 @@ template <int Index, class T>
 int count_wrong_rounded(const Packed& packed) {
   // The table, the scale and the product are each rounded once.
   const double tolerance = std::ldexp(3.1, -T::kMantissaBits - 1);
-  const Layout layout = DecoderTraits<Index>::specialize(packed.geometry().layout);
+  const Layout layout = DecoderTraits<Decoders::At<Index>>::specialize(packed.geometry().layout);
   const CodeTable table = make_code_table<T>(packed.encoding(), 1);
   int wrong = 0;
-  packed.for_each_lane([&](const StripPlace& place, int row, int column) {
+  packed.for_each_lane([&](const SlicePlace& place, int row, int column) {
     const std::int8_t* exponents = packed.weights().exponents + row;
-    const Gains gains = RoundedDecoder<Index, T>::gains({exponents[0], exponents[1]});
-    RoundedDecoder<Index, T> decoder(layout, place, gains.before);
-    for (int step = 0; step < kStepsInStrip; ++step) {
+    const Gains gains = RoundedDecoder<Decoders::At<Index>, T>::gains({exponents[0], exponents[1]});
+    RoundedDecoder<Decoders::At<Index>, T> decoder(layout, place, gains.before);
+    for (int step = 0; step < kStepsInSlice; ++step) {
       const auto values = decoder.decode(step, table).elements();
       wrong += count_wrong(
           packed, place.lane, row, column + step * Step::kC, tolerance,
@@ -129,12 +125,12 @@ int count_wrong_rounded(const Packed& packed) {
 
 template <int Index>
 int count_wrong_exact(const Packed& packed) {
-  const Layout layout = DecoderTraits<Index>::specialize(packed.geometry().layout);
-  const CodeTable table = make_code_table<bfloat16_t>(packed.encoding(), kSplitParts);
+  const Layout layout = DecoderTraits<Decoders::At<Index>>::specialize(packed.geometry().layout);
+  const CodeTable table = make_code_table<bfloat16_t>(packed.encoding(), kBf16Parts);
   int wrong = 0;
-  packed.for_each_lane([&](const StripPlace& place, int row, int column) {
-    ExactDecoder<Index> decoder(layout, place);
-    for (int step = 0; step < kStepsInStrip; ++step) {
+  packed.for_each_lane([&](const SlicePlace& place, int row, int column) {
+    ExactDecoder<Decoders::At<Index>> decoder(layout, place);
+    for (int step = 0; step < kStepsInSlice; ++step) {
       decoder.enter(step);
       std::array<double, kLaneCodesInStep> codes{};
       for (int part = 0; part < decoder.part_count(table); ++part) {
@@ -145,8 +141,8 @@ int count_wrong_exact(const Packed& packed) {
       wrong += count_wrong(
           packed, place.lane, row, column + step * Step::kC, 0x1p-23, [&](int element, int half) {
             const double bias =
-                layout.offsets == Offsets::kMinimums ? decoder.terms().offset[half] : 0;
-            return decoder.terms().scale[half] * codes[element] + bias;
+                layout.offsets == Offsets::kMinimums ? decoder.params().offset[half] : 0;
+            return decoder.params().scale[half] * codes[element] + bias;
           });
     }
   });
@@ -156,11 +152,13 @@ int count_wrong_exact(const Packed& packed) {
 template <int Index>
 void check_decoder(const Packed& packed, std::set<int>& used) {
   if (!can_decode(kDecoders[Index], packed.geometry().layout)) return;
-  SCOPED_TRACE(kDecoders[Index].name);
+  SCOPED_TRACE(testing::Message() << "decoder " << Index);
   used.insert(Index);
   EXPECT_EQ((count_wrong_rounded<Index, half_t>(packed)), 0);
   EXPECT_EQ((count_wrong_rounded<Index, bfloat16_t>(packed)), 0);
-  EXPECT_EQ(count_wrong_exact<Index>(packed), 0);
+  if constexpr (kDecoders[Index].has_bf16x3()) {
+    EXPECT_EQ(count_wrong_exact<Index>(packed), 0);
+  }
 }
 
 const std::vector<std::string> kFormats = {
@@ -176,8 +174,9 @@ TEST(CudaLayout, HoldsEveryWeight) {
     int wrong = 0;
     for (int row = 0; row < kRows; ++row) {
       for (int column = 0; column < packed.geometry().columns; ++column) {
-        const double error = weight_at(packed.weights(), packed.encoding().table, row, column) -
-                             packed.expected(row, column);
+        const double error =
+            weight_at(packed.geometry(), packed.weights(), packed.encoding().table, row, column) -
+            packed.expected(row, column);
         wrong += !(std::abs(error) <= 0x1p-23 * packed.magnitude(row, column));
       }
     }
@@ -185,12 +184,13 @@ TEST(CudaLayout, HoldsEveryWeight) {
   }
 }
 
-TEST(CudaLayout, UnpacksToWhatWasPacked) {
+TEST(CudaLayout, ReadsBackWhatWasPacked) {
   for (const Format format : kFormats) {
     const Tensor tensor = random({kRows, kColumns}, format);
     const auto lowering = format.codec().lower(packed_matrix(tensor));
-    const std::vector<std::byte> bytes = pack(*lowering).bytes;
-    EXPECT_TRUE(pack(*unpack(lowering->matrix(), bytes)).bytes == bytes) << format.name();
+    const std::vector<std::byte> bytes = pack_on_host(*lowering).bytes;
+    EXPECT_TRUE(pack_on_host(*read_back(lowering->matrix(), [&] { return bytes; })).bytes == bytes)
+        << format.name();
   }
 }
 
@@ -243,32 +243,43 @@ TEST(CudaDecoders, GiveEachLaneItsFragment) {
   EXPECT_EQ(used.size(), kDecoders.size());
 }
 
-template <int Kind>
-int count_wrong_narrow(const Format& format) {
+template <int Index>
+int count_wrong_a8(const Format& format) {
   const Packed packed(format);
-  EXPECT_EQ(find_narrow_kind(packed.geometry().layout, kNarrowKinds[Kind].is_fp8), Kind);
+  EXPECT_EQ(find_a8_kind(packed.geometry().layout, kA8Kinds[Index].is_fp8), Index);
   int wrong = 0;
-  packed.for_each_lane([&](const StripPlace& place, int row, int first) {
-    const NarrowStrip<Kind> strip(packed.geometry().layout, place, {1, 1});
-    for (int index = 0; index < kStepsInStrip * kLaneCodesInStep; ++index) {
-      const auto& fragment = strip.fragments[index / 16];
+  packed.for_each_lane([&](const SlicePlace& place, int row, int first) {
+    const A8Decoder<A8Kinds::At<Index>> slice(packed.geometry().layout, place, {1, 1});
+    for (int index = 0; index < kStepsInSlice * kLaneCodesInStep; ++index) {
+      const auto& fragment = slice.fragments[index / 16];
       const Position at = fragment.position(place.lane, index % 16);
       const int half = at.row / 8;
       const int column =
-          first + index / 16 * 32 + at.column / 16 * 16 + NarrowBlock::column_at(at.column % 16);
+          first + index / 16 * 32 + at.column / 16 * 16 + QuantizedX::column_at(at.column % 16);
       const double value = static_cast<float>(fragment.elements()[index % 16]);
-      wrong += value * strip.scale[half] * packed.factor(row + half) !=
+      wrong += value * slice.scale[half] * packed.factor(row + half) !=
                packed.expected(row + half, column);
     }
   });
   return wrong;
 }
 
-TEST(CudaDecoders, GiveEachLaneItsNarrowFragment) {
-  EXPECT_EQ(count_wrong_narrow<0>("int4g128"), 0);
-  EXPECT_EQ(count_wrong_narrow<1>("int4g128"), 0);
-  EXPECT_EQ(count_wrong_narrow<2>("int8"), 0);
-  EXPECT_EQ(count_wrong_narrow<3>("fp8g128x128"), 0);
+TEST(CudaDecoders, GiveEachLaneIts8BitFragment) {
+  EXPECT_EQ(count_wrong_a8<0>("int4g128"), 0);
+  EXPECT_EQ(count_wrong_a8<1>("int4g128"), 0);
+  EXPECT_EQ(count_wrong_a8<2>("int8"), 0);
+  EXPECT_EQ(count_wrong_a8<3>("fp8g128x128"), 0);
+}
+
+TEST(CudaDecoders, TakeOneStepForOrdinaryQuantisedWeights) {
+  for (const Format format : {"int4g128", "q4_0", "q4_k", "q3_k", "q2_k"}) {
+    for (const Tensor& tensor :
+         {random({64, 4096}, format), quantize(random({64, 4096}, "f32"), format)}) {
+      const auto lowering = format.codec().lower(packed_matrix(tensor));
+      EXPECT_TRUE(kDecoders[find_decoder(geometry_of(lowering->matrix()).layout)].is_one_step());
+      EXPECT_TRUE(pack_on_host(*lowering).ranges.worst_row.fits_one_step) << format.name();
+    }
+  }
 }
 
 TEST(CudaLayout, IsWithinFivePercentOfTheFile) {
@@ -285,9 +296,10 @@ TEST(CudaLayout, IsWithinFivePercentOfTheFile) {
 TEST(CudaRowRange, NoticesScalesThatF16CannotHoldTogether) {
   const Encoding encoding{.bits = 4, .zero = 8, .group = 32, .scales = Scales::kF32};
   const auto measure = [&](float first, float second) {
-    LoweredRow row(encoding, 64);
-    row.scales = {first, second};
-    return RowRanges(encoding).measure(row, 64);
+    const RowRanges ranges(encoding);
+    Magnitudes span;
+    for (const float scale : {first, second}) ranges.add_group(span, 1, scale, 1, 0);
+    return ranges.finish(span, 1);
   };
   EXPECT_EQ(measure(0x1p40F, 0x1p16F).exponent, -30);
   EXPECT_TRUE(measure(0x1p40F, 0x1p16F).fits_f16);
@@ -301,7 +313,7 @@ TEST(CudaRowRange, NoticesScalesThatF16CannotHoldTogether) {
 
 /// Counts the finite values of `Stored` that the field reads wrongly, in either row of a pair.
 template <class Stored>
-int count_misread(const TermField& field) {
+int count_misread(const ScaleField& field) {
   int wrong = 0;
   for (std::uint32_t code = 0; code < 1U << 8 * sizeof(Stored); ++code) {
     const std::uint32_t word = code | (~code << 8 * sizeof(Stored));
@@ -316,7 +328,7 @@ int count_misread(const TermField& field) {
   return wrong;
 }
 
-TEST(CudaTermField, ReadsEveryFiniteValueOfTheNarrowTypes) {
+TEST(CudaScaleField, ReadsEveryFiniteValueOfTheNarrowTypes) {
   EXPECT_EQ(count_misread<half_t>(scale_field(Scales::kF16)), 0);
   EXPECT_EQ(count_misread<bfloat16_t>(scale_field(Scales::kBF16)), 0);
   EXPECT_EQ(count_misread<float_e4m3_t>(scale_field(Scales::kE4M3)), 0);

@@ -1,26 +1,25 @@
-// The kernels that prepare weights, against the host's packer: as plain C++, and on a card.
+// The kernels that prepare weights, as plain C++ and on a card. Whatever they read, they must give
+// the bytes that come from the rows which the format's codec lowers.
 
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <random>
 #include <string>
 #include <vector>
 
 #include <subtile/subtile.hpp>
 
-#include "cuda/kernels/packing.hpp"
-#include "cuda/packing.hpp"
-#include "cuda/patch_packing.hpp"
+#include "cuda/host_packing.hpp"
+#include "cuda/pack/stored_source.hpp"
 #include "formats/selection.hpp"
 #include "ops/prepare/source.hpp"
 #include "runtime/tensor.hpp"
 
 namespace subtile::cuda {
 namespace {
-
-constexpr std::byte kStale{0xA5};
 
 std::vector<Format> all_formats() {
   std::vector<Format> all = formats();
@@ -102,8 +101,8 @@ bool expect_equal_packing(const Format& format, const Trial& trial, Device devic
     return RowSource{whole.get(), rows.first + row / rows.padded * rows.stride + in_expert};
   });
   const PackedWeights expected =
-      trial.cut ? pack(*select_columns(*some_rows, trial.cut->start, trial.cut->stop))
-                : pack(*some_rows);
+      trial.cut ? pack_on_host(*select_columns(*some_rows, trial.cut->start, trial.cut->stop))
+                : pack_on_host(*some_rows);
   const PackedWeights actual = packer(*form, rows);
 
   EXPECT_TRUE(actual.bytes == expected.bytes)
@@ -141,39 +140,49 @@ void expect_equal_packing(Device device, Packer packer) {
       "f64 f8_e4m3fnuz f8_e5m2fnuz f8_e8m0 f6_e2m3 f6_e3m2 c64 bool i64 i32 i16 u64 u32 u16 ");
 }
 
-/// Takes its tasks backwards, since they must not count on any order.
-struct OneThread {
-  static void each(int count, FunctionRef<void(int)> task) {
-    while (count > 0) task(--count);
-  }
-  static void raise(std::uint64_t& word, std::uint64_t value) { word = std::max(word, value); }
-};
+PackedWeights pack_stored_on_host(const StoredForm& form, const RowChoice& rows) {
+  const bool has_columns = !form.columns.empty();
+  return pack_on_host(form.matrix,
+                      StoredSource{form.terms, rows, has_columns ? form.columns.data() : nullptr,
+                                   has_columns ? form.groups.data() : nullptr});
+}
 
-PackedWeights pack_as_the_kernels_do(const StoredForm& form, const RowChoice& rows) {
-  PackingJob job(form, rows, geometry_of(form.matrix));
-  std::vector<std::byte> bytes(job.geometry.bytes(), kStale);
-  job.target = bytes.data();
-  if (!form.columns.empty()) {
-    job.columns = form.columns.data();
-    job.groups = form.groups.data();
+TEST(PackingKernels, SelectRowsAndColumnsOfPreparedWeightsAsPlainCode) {
+  constexpr std::array kRows = {38, 0, 33, 1};
+  for (const Format& format : all_formats()) {
+    if (format.name() == "c64") continue;
+    const Tensor tensor = random({40, round_up(std::int64_t{640}, format.block_size())}, format);
+    const auto whole = format.codec().lower(packed_matrix(tensor));
+    const Geometry geometry = geometry_of(whole->matrix());
+    const PackedWeights prepared = pack_on_host(*whole);
+    std::vector<PreparedRow> rows;
+    for (const int row : kRows)
+      rows.push_back(
+          {arrays_at(geometry, prepared.bytes.data()).from_tile_row(geometry, row / Tile::kH),
+           row % Tile::kH});
+    const auto some_rows = select_rows(whole->matrix(), kRows.size(), [&](std::int64_t row) {
+      return RowSource{whole.get(), kRows[row]};
+    });
+
+    PreparedRows source{geometry.layout, whole->matrix().encoding.group, rows.data()};
+    EXPECT_TRUE(pack_on_host(some_rows->matrix(), RowsSource<PreparedRows>{source}).bytes ==
+                pack_on_host(*some_rows).bytes)
+        << format.name();
+
+    const ColumnSelection cut = select_columns(some_rows->matrix(), 277, 531);
+    const std::vector<std::int32_t> columns(cut.columns.begin(), cut.columns.end());
+    const std::vector<std::int32_t> groups(cut.groups.begin(), cut.groups.end());
+    source.columns = columns.data();
+    source.groups = groups.data();
+    source.first_superblock = static_cast<int>(cut.first_superblock);
+    EXPECT_TRUE(pack_on_host(cut.matrix, RowsSource<PreparedRows>{source}).bytes ==
+                pack_on_host(*select_columns(*some_rows, 277, 531)).bytes)
+        << format.name();
   }
-  std::vector<Tally> tallies(job.geometry.padded_rows());
-  for (int tile_row = 0; tile_row < job.geometry.tile_rows; ++tile_row) {
-    for (int index = 0; index * kTilesInPatch < job.geometry.tile_columns; ++index) {
-      std::vector<std::byte> memory(LoweredPatch::bytes(job), kStale);
-      pack_patch(job, OneThread(), memory.data(), tile_row, index, &tallies[tile_row * Patch::kH]);
-    }
-  }
-  MatrixTally all{};
-  for (int row = 0; row < job.geometry.padded_rows(); ++row) {
-    const MatrixTally own = finish_row(job, row, tallies[row]);
-    for (std::size_t i = 0; i < all.words.size(); ++i) OneThread::raise(all.words[i], own.words[i]);
-  }
-  return {std::move(bytes), all.ranges()};
 }
 
 TEST(PackingKernels, GiveTheHostsBytesAndRangesAsPlainCode) {
-  expect_equal_packing(Device(), pack_as_the_kernels_do);
+  expect_equal_packing(Device(), pack_stored_on_host);
 }
 
 class PackingOnCard : public testing::Test {
@@ -187,7 +196,7 @@ class PackingOnCard : public testing::Test {
     std::vector<std::byte> bytes(geometry_of(form.matrix).bytes(), kStale);
     const Region target = backend.allocate(std::ssize(bytes));
     backend.upload(target, bytes.data(), {});
-    const MatrixRanges ranges = pack_on_card(backend, form, rows, target.address());
+    const MatrixRanges ranges = pack_stored(backend, form, rows, target.address());
     backend.download(bytes.data(), target, {});
     return {std::move(bytes), ranges};
   }

@@ -1,60 +1,83 @@
-#include "cuda/planner.hpp"
+#include "cuda/plan/planner.hpp"
 
 #include <gtest/gtest.h>
 
 #include <set>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
 
-#include "cuda/decoders.hpp"
-#include "cuda/transposed/planner.hpp"
+#include "cuda/gemm/scheduler/schedulers.hpp"
+#include "cuda/plan/describe_problem.hpp"
 
 namespace subtile::cuda {
 namespace {
 
-constexpr Card kH100;
-constexpr Card kA100{.multiprocessors = 108,
-                     .shared_bytes = 164 << 10,
-                     .block_shared_bytes = 163 << 10,
-                     .cache_bytes = 40 << 20,
-                     .has_clusters = false,
-                     .has_wgmma = false};
-constexpr Card kRtx3090{.multiprocessors = 82,
-                        .shared_bytes = 100 << 10,
-                        .block_shared_bytes = 99 << 10,
-                        .most_threads = 1536,
-                        .cache_bytes = 6 << 20,
-                        .has_clusters = false,
-                        .has_wgmma = false};
+constexpr DeviceProperties kH100;
+constexpr DeviceProperties kA100{.multiprocessors = 108,
+                                 .shared_bytes = 164 << 10,
+                                 .block_shared_bytes = 163 << 10,
+                                 .cache_bytes = 40 << 20,
+                                 .clocks_per_microsecond = 1410,
+                                 .bytes_per_microsecond = 1.555e6,
+                                 .tensor_fmas_per_clock = 1024,
+                                 .has_clusters = false,
+                                 .has_wgmma = false};
+constexpr DeviceProperties kRtx3090{.multiprocessors = 82,
+                                    .shared_bytes = 100 << 10,
+                                    .block_shared_bytes = 99 << 10,
+                                    .most_threads = 1536,
+                                    .cache_bytes = 6 << 20,
+                                    .clocks_per_microsecond = 1695,
+                                    .bytes_per_microsecond = 0.936e6,
+                                    .tensor_fmas_per_clock = 256,
+                                    .has_clusters = false,
+                                    .has_wgmma = false};
 constexpr Encoding kInt4{.bits = 4, .zero = 8, .group = 128, .scales = Scales::kF16};
 constexpr Encoding kF32{.values = Values::kF32, .bits = 32};
 
-Task make_task(const Encoding& encoding, int n, int k, int m, bool needs_split = false) {
-  const Geometry geometry = make_geometry(encoding, n, k);
-  return {{m, needs_split},
-          geometry,
-          needs_split ? find_split_decoder(geometry.layout) : find_decoder(geometry.layout)};
+GemmProblem gemm_of(const Encoding& encoding, int n, int k, Problem problem,
+                    const DeviceProperties& device = kH100) {
+  return describe_problem(problem, make_geometry(encoding, n, k), k, {}, device.has_clusters);
 }
 
-void expect_fits(const Plan& plan, const Task& task, const Card& card) {
-  SCOPED_TRACE(name_of(plan));
-  const Footprint footprint = footprint_of(plan, task, card);
-  EXPECT_EQ(parse_plan(name_of(plan)), plan);
-  EXPECT_GE(footprint.resident_blocks, 1);
-  EXPECT_LE(footprint.shared_bytes, card.block_shared_bytes);
-  EXPECT_LE(plan.split, card.has_clusters ? task.geometry.tile_columns : 1);
-  EXPECT_TRUE(card.has_wgmma || !kConfigs[plan.config].has_teams());
-  EXPECT_EQ(kConfigs[plan.config].mainloop == Mainloop::kSplit, task.needs_split);
+Plan plan_of(const GemmProblem& gemm, const DeviceProperties& device = kH100) {
+  const std::optional<Plan> plan = choose_plan(gemm, device);
+  EXPECT_TRUE(plan.has_value());
+  return plan.value_or(Plan());
+}
+
+/// Checks every plan that is listed.
+std::vector<Plan> list_checked_plans(const GemmProblem& gemm, const DeviceProperties& device) {
+  const std::vector<Plan> plans = list_plans(gemm, device);
+  EXPECT_TRUE(!plans.empty() && plans.front() == plan_of(gemm, device));
+  for (const Plan& plan : plans) {
+    SCOPED_TRACE(name_of(plan));
+    const Config& config = kConfigs[plan.config];
+    const LaunchConfig launch = launch_config(plan, mainloop_problem(plan, gemm), device);
+    EXPECT_EQ(parse_plan(name_of(plan)), plan);
+    EXPECT_TRUE(can_force(plan, gemm, device));
+    EXPECT_GE(launch.resident_blocks, 1);
+    EXPECT_LE(launch.shared_bytes, device.block_shared_bytes);
+    EXPECT_LE(plan.split_k, device.has_clusters || config.is_dgrad() ? launch.grid.k_tiles : 1);
+    EXPECT_TRUE(device.has_wgmma || !config.uses_wgmma());
+    EXPECT_EQ(config.mainloop == Mainloop::kBf16x3, gemm.needs_bf16x3);
+  }
+  return plans;
 }
 
 TEST(CudaPlanner, FindsPlansThatFitForEveryShapeAndCard) {
-  for (const Card& card : {kH100, kRtx3090}) {
+  for (const DeviceProperties& device : {kH100, kRtx3090}) {
     for (const Encoding& encoding : {kInt4, kF32}) {
       for (const auto& [n, k] : {std::pair{1, 1}, {576, 172}, {5472, 10944}, {151936, 8192}}) {
         for (const int m : {1, 9, 100, 70000}) {
-          for (const bool needs_split : {false, true}) {
-            const Task task = make_task(encoding, n, k, m, needs_split);
-            const std::vector<Plan> plans = list_plans(task, card);
-            EXPECT_EQ(plans.front(), choose_plan(task, card));
-            for (const Plan& plan : plans) expect_fits(plan, task, card);
+          for (const Real input : {Real::kF16, Real::kF32}) {
+            for (const bool is_transposed : {false, true})
+              list_checked_plans(
+                  gemm_of(encoding, n, k, {.m = m, .input = input, .is_transposed = is_transposed},
+                          device),
+                  device);
           }
         }
       }
@@ -62,66 +85,91 @@ TEST(CudaPlanner, FindsPlansThatFitForEveryShapeAndCard) {
   }
 }
 
-TEST(CudaPlanner, StreamsOneTokenAndGivesManyToWgmma) {
-  const auto mainloop = [](int m, const Card& card) {
-    return kConfigs[choose_plan(make_task(kInt4, 14336, 4096, m), card).config].mainloop;
-  };
-  EXPECT_EQ(mainloop(1, kH100), Mainloop::kWarp);
-  EXPECT_EQ(mainloop(512, kH100), Mainloop::kWarpgroup);
-  EXPECT_EQ(mainloop(512, kRtx3090), Mainloop::kWarp);
+TEST(CudaPlanner, FindsAPlanForEveryDecoder) {
+  for (const DeviceProperties& device : {kH100, kRtx3090}) {
+    for (int decoder = 0; decoder < std::ssize(kDecoders); ++decoder) {
+      for (const int m : {1, 12, 40, 700}) {
+        GemmProblem gemm = gemm_of(kInt4, 4096, 4096, {.m = m, .input = Real::kF16}, device);
+        gemm.geometry.layout = kDecoders[decoder].layout;
+        gemm.decoder = decoder;
+        EXPECT_TRUE(choose_plan(gemm, device).has_value())
+            << "decoder " << decoder << ", M = " << m;
+      }
+    }
+  }
 }
 
-TEST(CudaPlanner, NarrowsManyTokensOnlyWhereThatPays) {
+TEST(CudaPlanner, GivesOneTokenToAGemvAndManyToWgmma) {
+  const auto config = [](int m, const DeviceProperties& device) {
+    return kConfigs[plan_of(gemm_of(kInt4, 14336, 4096, {.m = m, .input = Real::kF16}, device),
+                            device)
+                        .config];
+  };
+  EXPECT_STREQ(config(1, kH100).name, "gemv8");
+  EXPECT_EQ(config(512, kH100).mainloop, Mainloop::kWgmma);
+  EXPECT_EQ(config(512, kRtx3090).mainloop, Mainloop::kMma);
+}
+
+TEST(CudaPlanner, QuantisesActivationsOnlyWhereThatPays) {
   constexpr Encoding kInt8{.bits = 8, .zero = 128, .group = 128, .scales = Scales::kF16};
-  const auto narrows = [](const Encoding& encoding, int n, int m) {
-    Task task = make_task(encoding, n, 4096, m);
-    task.narrow_kind = 0;
-    return kConfigs[choose_plan(task, kH100).config].mainloop == Mainloop::kNarrow;
+  const auto quantizes = [](const Encoding& encoding, int n, int m) {
+    const GemmProblem gemm = gemm_of(
+        encoding, n, 4096, {.m = m, .input = Real::kF16, .activations = Activations::kInt8});
+    return kConfigs[plan_of(gemm).config].mainloop == Mainloop::kWgmmaA8;
   };
   for (const int n : {4096, 14336}) {
-    EXPECT_FALSE(narrows(kInt8, n, 16));
+    EXPECT_FALSE(quantizes(kInt8, n, 16));
     for (const int m : {512, 4096}) {
-      EXPECT_TRUE(narrows(kInt8, n, m));
-      EXPECT_FALSE(narrows(kInt4, n, m));
+      EXPECT_TRUE(quantizes(kInt8, n, m));
+      EXPECT_FALSE(quantizes(kInt4, n, m));
     }
   }
 }
 
 TEST(CudaPlanner, SortsTokensByExpertOnlyWhenThereAreMany) {
   const auto plan_for = [](int rows) {
-    Task task = make_task(kInt4, 1536, 2048, rows);
-    task.experts = 128;
-    return choose_plan(task, kH100);
+    return plan_of(
+        gemm_of(kInt4, 1536, 2048, {.m = rows, .input = Real::kF16, .stack = {128, 1536}}));
   };
-  EXPECT_TRUE(plan_for(8).is_unsorted);
-  EXPECT_FALSE(plan_for(512).is_unsorted);
-  EXPECT_FALSE(is_legal(plan_for(8), make_task(kInt4, 1536, 2048, 8), kH100));
+  EXPECT_FALSE(kSchedulers[plan_for(8).scheduler].sorts_tokens);
+  EXPECT_TRUE(kSchedulers[plan_for(512).scheduler].sorts_tokens);
+  EXPECT_FALSE(
+      is_legal(plan_for(8), gemm_of(kInt4, 1536, 2048, {.m = 8, .input = Real::kF16}), kH100));
 }
 
-TEST(CudaPlanner, GivesEachHalfOfAGateItsOwnWarps) {
-  for (const Card& card : {kH100, kRtx3090}) {
+TEST(CudaPlanner, GivesEachExpertOfASumItsOwnWarp) {
+  for (const int top_k : {1, 2, 6, 8}) {
+    const Problem problem{
+        .m = 2 * top_k, .input = Real::kBF16, .stack = {128, 2048}, .top_k = top_k};
+    for (const Plan& plan : list_checked_plans(gemm_of(kInt4, 2048, 768, problem), kH100))
+      EXPECT_EQ(plan.k_warps, top_k);
+  }
+}
+
+TEST(CudaPlanner, GivesEachHalfOfAGluItsOwnWarps) {
+  for (const DeviceProperties& device : {kH100, kRtx3090}) {
     for (const Encoding& encoding : {kInt4, kF32}) {
       for (const int m : {1, 100}) {
-        Task task = make_task(encoding, 32, 128, m);
-        task.halves = 2;
-        for (const Plan& plan : list_plans(task, card)) {
-          expect_fits(plan, task, card);
-          EXPECT_TRUE(kConfigs[plan.config].has_teams() || plan.k_warps % 2 == 0);
-        }
+        const GemmProblem gemm =
+            gemm_of(encoding, 64, 128, {.m = m, .input = Real::kF16, .gate = Gate::kSilu}, device);
+        for (const Plan& plan : list_checked_plans(gemm, device))
+          EXPECT_TRUE(kConfigs[plan.config].uses_wgmma() || plan.k_warps % 2 == 0);
       }
     }
   }
 }
 
-TEST(CudaPlanner, ChoosesEveryTileShapeForSomeProduct) {
+// A config that is never chosen only costs time to compile.
+TEST(CudaPlanner, ChoosesEveryConfigForSomeProduct) {
   std::set<int> chosen;
-  for (const Card& card : {kH100, kA100}) {
+  for (const DeviceProperties& device : {kH100, kA100}) {
     for (int m = 8; m <= 512; m += 8) {
-      for (const bool needs_split : {false, true}) {
-        Task task = make_task(kInt4, 14336, 4096, m, needs_split);
-        chosen.insert(choose_plan(task, card).config);
-        task.narrow_kind = 0;
-        chosen.insert(choose_plan(task, card).config);
+      for (const Problem& problem :
+           {Problem{.m = m, .input = Real::kF16},
+            {.m = m, .input = Real::kF32},
+            {.m = m, .input = Real::kF32, .activations = Activations::kInt8},
+            {.m = m, .input = Real::kF16, .is_transposed = true}}) {
+        chosen.insert(plan_of(gemm_of(kInt4, 14336, 4096, problem, device), device).config);
       }
     }
   }
@@ -130,130 +178,101 @@ TEST(CudaPlanner, ChoosesEveryTileShapeForSomeProduct) {
 }
 
 TEST(CudaPlanner, KeepsOneOrderOfSumsForEveryBatchIfAsked) {
-  for (const Card& card : {kH100, kRtx3090}) {
-    for (const bool needs_split : {false, true}) {
-      std::set<std::tuple<bool, int, int>> orders;
+  for (const DeviceProperties& device : {kH100, kRtx3090}) {
+    for (Problem problem : {Problem{.input = Real::kF16},
+                            {.input = Real::kF32},
+                            {.input = Real::kF16, .is_transposed = true}}) {
+      std::set<std::tuple<bool, bool, int, int>> orders;
+      problem.is_batch_invariant = true;
       for (const int m : {1, 9, 64, 257, 70000}) {
-        Task task = make_task(kInt4, 576, 7168, m, needs_split);
-        task.is_batch_invariant = true;
-        for (const Plan& plan : list_plans(task, card)) {
-          expect_fits(plan, task, card);
-          orders.emplace(kConfigs[plan.config].has_teams(), plan.split, plan.k_warps);
-        }
+        problem.m = m;
+        const GemmProblem gemm = gemm_of(kInt4, 576, 7168, problem, device);
+        for (const Plan& plan : list_checked_plans(gemm, device))
+          orders.emplace(plan.dequantizes, kConfigs[plan.config].uses_wgmma(), plan.split_k,
+                         plan.k_warps);
+        Plan other = plan_of(gemm, device);
+        ++other.split_k;
+        EXPECT_FALSE(can_force(other, gemm, device));
       }
       EXPECT_EQ(orders.size(), 1U);
     }
   }
 }
 
-TEST(CudaPlan, RefusesNamesThatAreMalformedOrOutOfRange) {
-  const Task task = make_task(kInt4, 4096, 256, 1);
-  const auto accepts = [&](const char* name) {
-    const std::optional<Plan> plan = parse_plan(name);
-    return plan && is_legal(*plan, task, kH100);
+TEST(CudaPlanner, SplitsDgradUntilTheCardIsFull) {
+  const GemmProblem gemm =
+      gemm_of(kInt4, 14336, 4096, {.m = 1, .input = Real::kF16, .is_transposed = true});
+  EXPECT_GE(launch_config(plan_of(gemm), gemm, kH100).blocks(), kH100.multiprocessors * 9 / 10);
+}
+
+TEST(CudaPlanner, DequantisesFirstWhereDgradIsSlowerOrCannotRun) {
+  const auto dequantizes = [](const Encoding& encoding, int m, Real input,
+                              const DeviceProperties& device) {
+    return plan_of(gemm_of(encoding, 4096, 4096, {.m = m, .input = input, .is_transposed = true},
+                           device),
+                   device)
+        .dequantizes;
   };
-  EXPECT_TRUE(accepts("stream8/warps1x2/stages2/split1/blocks2"));
+  EXPECT_FALSE(dequantizes(kInt4, 1, Real::kF16, kH100));
+  EXPECT_TRUE(dequantizes(kInt4, 1 << 16, Real::kF16, kH100));
+  EXPECT_TRUE(dequantizes(kInt4, 1, Real::kF32, kH100));
+  EXPECT_TRUE(dequantizes(kF32, 1, Real::kF16, kRtx3090));
+}
+
+TEST(CudaPlan, RefusesNamesThatAreMalformedOrOutOfRange) {
+  const auto accepts = [&](const std::string& name, bool is_transposed) {
+    const std::optional<Plan> plan = parse_plan(name);
+    return plan &&
+           is_legal(*plan,
+                    gemm_of(kInt4, 256, 256, {.input = Real::kF16, .is_transposed = is_transposed}),
+                    kH100);
+  };
+  EXPECT_TRUE(accepts("gemv8/warps1x2/stages2/splitk1/blocks2", false));
   for (const char* name :
-       {"", "stream8", "stream9/warps1x2/stages2/split1/blocks2",
-        "stream8/warps1x2/stages2/split1/blocks2/", "stream8/warps0x2/stages2/split1/blocks2",
-        "stream8/warps65536x65536/stages2/split1/blocks2",
-        "stream8/warps1x2/stages9/split1/blocks2", "stream8/warps1x2/stages2/split3/blocks2",
-        "stream8/warps1x2/stages2/split1/blocks0", "split8/warps1x2/stages2/split1/blocks2",
-        "wgmma64/warps4x1/stages2/split1/blocks2"}) {
-    EXPECT_FALSE(accepts(name)) << name;
+       {"", "gemv8", "gemv9/warps1x2/stages2/splitk1/blocks2",
+        "gemv8/warps1x2/stages2/splitk1/blocks2/", "gemv8/warps0x2/stages2/splitk1/blocks2",
+        "gemv8/warps65536x65536/stages2/splitk1/blocks2", "gemv8/warps1x2/stages9/splitk1/blocks2",
+        "gemv8/warps1x2/stages2/splitk3/blocks2", "gemv8/warps1x2/stages2/splitk1/blocks0",
+        "gemv8/warps1x2/stages2/splitk1/blocks2/sorted",
+        "dequantize/gemv8/warps1x2/stages2/splitk1/blocks2",
+        "bf16x3-mma8/warps1x2/stages2/splitk1/blocks2", "mma64/warps1x1/stages2/splitk1/blocks2",
+        "wgmma64/warps4x1/stages2/splitk1/blocks2"}) {
+    EXPECT_FALSE(accepts(name, false)) << name;
+  }
+  EXPECT_TRUE(accepts("dgrad-wgmma16/warps8x1/stages2/splitk2/blocks16", true));
+  for (const char* name :
+       {"gemv8/warps1x2/stages2/splitk1/blocks2", "dgrad-wgmma16/warps8x1/stages1/splitk1/blocks16",
+        "dgrad-wgmma16/warps8x1/stages2/splitk0/blocks16",
+        "dgrad-wgmma16/warps8x1/stages2/splitk3/blocks16",
+        "dgrad-wgmma256/warps8x1/stages3/splitk1/blocks16"}) {
+    EXPECT_FALSE(accepts(name, true)) << name;
   }
 }
 
-TEST(CudaSchedule, VisitsEachPatchOnce) {
-  for (const int band : {1, 3, 7}) {
-    const Schedule schedule{.row_patches = 5, .token_patches = 7, .band = band};
+TEST(CudaScheduler, VisitsEachCtaTileOnce) {
+  for (const int raster_group : {1, 3, 7}) {
+    const TileGrid grid{.row_tiles = 5, .token_tiles = 7, .raster_group = raster_group};
     std::set<std::pair<int, int>> seen;
-    for (int index = 0; index < 35; ++index) {
-      const Patch patch = find_patch(schedule, index);
-      ASSERT_TRUE(patch.row < 5 && patch.token < 7);
-      seen.emplace(patch.row, patch.token);
+    for (int index = 0; index < grid.tiles(); ++index) {
+      const TileCoordinates tile = rasterize(grid, index);
+      ASSERT_TRUE(tile.row < 5 && tile.token < 7);
+      seen.emplace(tile.row, tile.token);
     }
     EXPECT_EQ(seen.size(), 35U);
   }
 }
 
-TransposedTask make_transposed_task(const Encoding& encoding, int n, int k, int m) {
-  const Task task = make_task(encoding, n, k, m);
-  return {task.geometry, m, true, task.decoder};
-}
-
-TEST(CudaTransposedPlanner, ListsPlansThatFitWithItsChoiceFirst) {
-  for (const Card& card : {kH100, kRtx3090}) {
-    for (const auto& [n, k] : {std::pair{1, 1}, {576, 172}, {5472, 10944}, {151936, 8192}}) {
-      for (const int m : {1, 9, 100, 512}) {
-        const TransposedTask task = make_transposed_task(kInt4, n, k, m);
-        const std::vector<TurnPlan> plans = list_turn_plans(task, card);
-        ASSERT_FALSE(plans.empty());
-        EXPECT_EQ(choose_turn_plan(task, card), plans.front());
-        for (const TurnPlan& plan : plans) {
-          SCOPED_TRACE(name_of(plan));
-          const TurnConfig& config = kTurnConfigs[plan.config];
-          const TurnMemory memory{config.tokens, task.geometry.layout.window_bytes()};
-          EXPECT_EQ(parse_turn_plan(name_of(plan)), plan);
-          EXPECT_TRUE(can_force(plan, task, card));
-          EXPECT_LT(memory.bytes(plan.stages), card.block_shared_bytes);
-          EXPECT_LE(plan.shares, divide_up(n, kTurnRows));
-          EXPECT_TRUE(card.has_wgmma || !config.has_wgmma);
-        }
+TEST(CudaScheduler, DealsEachTileOfKToOneWorker) {
+  for (const int blocks : {1, 3, 8}) {
+    for (const int columns : {1, 2, 8}) {
+      const TileGrid grid{.k_tiles = 29, .split_k = blocks};
+      std::vector<int> takers(grid.k_tiles);
+      for (int worker = 0; worker < blocks * columns; ++worker) {
+        const KRange k = split_k(grid, {worker / columns, worker % columns, columns});
+        for (int tile = k.first; tile < k.end; tile += k.stride) ++takers.at(tile);
       }
+      EXPECT_EQ(takers, std::vector<int>(grid.k_tiles, 1));
     }
-  }
-}
-
-TEST(CudaTransposedPlanner, SharesTheRowsUntilTheCardIsFull) {
-  const TransposedTask task = make_transposed_task(kInt4, 14336, 4096, 1);
-  const TurnPlan plan = choose_turn_plan(task, kH100).value_or(TurnPlan{});
-  EXPECT_GE(plan.shares * task.geometry.tile_columns, kH100.multiprocessors * 9 / 10);
-}
-
-TEST(CudaTransposedPlanner, LeavesToTheDenseTransposeWhatTurnsCannotDo) {
-  TransposedTask task = make_transposed_task(kInt4, 4096, 4096, 1 << 16);
-  EXPECT_EQ(choose_turn_plan(task, kH100), std::nullopt);
-  EXPECT_FALSE(list_turn_plans(task, kH100).empty());
-  task.tokens = 1;
-  task.can_round = false;
-  EXPECT_EQ(choose_turn_plan(task, kH100), std::nullopt);
-  EXPECT_TRUE(list_turn_plans(task, kH100).empty());
-  // Two stages of such tiles are more than this card's shared memory.
-  task = make_transposed_task(kF32, 4096, 4096, 1);
-  task.is_batch_invariant = true;
-  EXPECT_EQ(choose_turn_plan(task, kRtx3090), std::nullopt);
-  EXPECT_TRUE(can_force_dense(task, kRtx3090));
-}
-
-TEST(CudaTransposedPlanner, KeepsOneOrderOfSumsForABatchInvariantProduct) {
-  for (const Card& card : {kH100, kRtx3090}) {
-    std::set<std::pair<bool, int>> orders;
-    for (const int m : {1, 64, 300, 70000}) {
-      TransposedTask task = make_transposed_task(kInt4, 14336, 4096, m);
-      task.is_batch_invariant = true;
-      EXPECT_FALSE(can_force_dense(task, card));
-      TurnPlan other = choose_turn_plan(task, card).value_or(TurnPlan{});
-      EXPECT_TRUE(can_force(other, task, card));
-      ++other.shares;
-      EXPECT_FALSE(can_force(other, task, card));
-      for (const TurnPlan& plan : list_turn_plans(task, card))
-        orders.insert({kTurnConfigs[plan.config].has_wgmma, plan.shares});
-    }
-    EXPECT_EQ(orders.size(), 1);
-  }
-}
-
-TEST(CudaTransposedPlanner, RefusesWhatIsMisspeltOrCannotRun) {
-  for (const char* name : {"", "turn-", "mma32/stages2/shares1", "turn-mma17/stages2/shares1",
-                           "turn-mma32/stages2", "turn-mma32/stages2/shares1/"}) {
-    EXPECT_EQ(parse_turn_plan(name), std::nullopt) << name;
-  }
-  const TransposedTask task = make_transposed_task(kInt4, 256, 256, 1);
-  for (const char* name :
-       {"turn-mma32/stages1/shares1", "turn-mma32/stages9/shares1", "turn-mma32/stages2/shares0",
-        "turn-mma32/stages2/shares3", "turn-wgmma256/stages3/shares1"}) {
-    EXPECT_FALSE(can_force(parse_turn_plan(name).value_or(TurnPlan{}), task, kH100)) << name;
   }
 }
 

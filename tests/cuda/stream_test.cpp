@@ -7,6 +7,8 @@
 #include <cstring>
 #include <future>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include <subtile/subtile.hpp>
 
@@ -119,13 +121,39 @@ TEST_F(CudaStream, AGraphSeesReloadedWeightsAndNewExpertIndices) {
   }
 }
 
+/// The first `columns` of each row have the value `first`, and the rest `value`.
+Tensor filled(float value, const Extents& shape, const Format& format, std::int64_t columns = 0,
+              float first = 0) {
+  const Tensor result = empty(shape, format);
+  std::vector<float> values(result.size());
+  for (std::int64_t i = 0; i < result.size(); ++i)
+    values[i] = i % shape[1] < columns ? first : value;
+  copy(result, view(values.data(), shape, "f32"));
+  return result;
+}
+
+TEST_F(CudaStream, AReloadThatACapturedKernelCannotHoldIsRefusedAndChangesNothing) {
+  const Extents shape{64, 256};
+  const Tensor wide = filled(0x1p-10F, shape, "q4_0", 32, 0x1p10F);
+  for (const Format type : {"f16", "bf16"}) {
+    const Tensor x = to(filled(1, {1, 256}, type, 32, 0), "cuda");
+    const Tensor y = empty({1, 64}, "f32", "cuda");
+    const Weights weights = prepare(filled(1, shape, "q4_0"), "cuda");
+    const Graph graph(stream_, [&] { matmul(x, weights, y, {.stream = {stream_}}); });
+    if (type == Format("f16")) {
+      EXPECT_THROW(weights.reload(wide, {stream_}), Error);
+      EXPECT_THROW(weights.reload(to(wide, "cuda"), {stream_}), Error);
+    } else {
+      weights.reload(wide, {stream_});
+    }
+    graph.launch();
+    EXPECT_TRUE(download(y) ==
+                download(filled(type == Format("f16") ? 224 : 224 * 0x1p-10F, {1, 64}, "f32")))
+        << type.name();
+  }
+}
+
 TEST_F(CudaStream, ATransposedGraphSeesWeightsReloadedAtAnotherScale) {
-  const auto filled = [](float value, const Extents& shape, const Format& format) {
-    const Tensor result = empty(shape, format);
-    std::vector<float> values(result.size(), value);
-    copy(result, view(values.data(), shape, "f32"));
-    return result;
-  };
   const Tensor x = to(filled(1, {1, 64}, "f16"), "cuda");
   const Tensor y = empty({1, 32}, "f16", "cuda");
   const Weights weights = prepare(filled(0x1p-8F, {64, 32}, "q4_0"), "cuda");
@@ -158,7 +186,7 @@ TEST_F(CudaStream, FreeingOtherMemoryDoesNotSpoilACapture) {
   EXPECT_TRUE(replayed == download(matmul(x, weights, {.stream = {stream_}})));
 }
 
-// Such a thread has no context, and describing x to the copy engine needs one.
+// Such a thread has no context, and describing x to TMA needs one.
 TEST_F(CudaStream, AProductMayBeAThreadsFirstCall) {
   const Weights weights = prepare(random({512, 1024}, "q4_0"), "cuda");
   const Tensor x = to(random({300, 1024}, "f16"), "cuda");

@@ -147,6 +147,22 @@ TEST_P(Conformance, InputsMayFillTheirOwnRange) {
   });
 }
 
+TEST_P(Conformance, AHugeF32InputOverflowsOnlyWhereTheResultDoes) {
+  for (const Format format : {"uint8g128", "q4_k", "mxfp4"}) {
+    judge_.load(quantize(bell_input(8, 256).times(0x1p-12F).as("f32"), format));
+    judge_.multiply({.x = whole_input(3, 256).times(3e36F).as("f32")});
+  }
+}
+
+TEST_P(Conformance, EachOutputMeetsItsBoundUnderAnInputWithALargeMean) {
+  Input x = bell_input(5, 1024);
+  for (float& value : x.values) value += 100;
+  for (const Format format : {"nf4", "q4_k"}) {
+    judge_.load(quantize(bell_input(40, 1024).as("f32"), format));
+    judge_.multiply({.x = x.as("bf16"), .demand = Demand::kEachOutput});
+  }
+}
+
 TEST_P(Conformance, NanInOneRowStaysThere) {
   for_layouts(0, [&](const Corner& corner, const Format& format) {
     // A kernel that pads k must not take the next row's start for zeros.

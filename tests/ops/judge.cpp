@@ -117,14 +117,15 @@ class Run {
     if (result != last_right_) compare(result);
     last_right_ = result;
     // An exact sum is the same in any order. This second run meets the first one's workspace.
+    options.overlap = false;
     if (trial_.demand != Demand::kExact && multiply(options) != result) {
-      throw Error("a second run gave other bits");
+      throw Error("a second run, without overlap, gave other bits");
     }
     return result;
   }
 
-  /// y's bytes with no plan, workspace or overlap.
-  Bytes call_plainly() { return multiply({.activations = trial_.activations, .overlap = false}); }
+  /// y's bytes with no plan or workspace.
+  Bytes call_plainly() { return multiply({.activations = trial_.activations}); }
 
   Tensor on_host(Bytes& bytes) const { return view(bytes.data(), shape_, output_); }
 
@@ -143,8 +144,11 @@ class Run {
     const Tensor y = on_host(bytes);
     const Accuracy accuracy = reference_.check(y, trial_.activations);
     double bound = accuracy.bound;
-    if (trial_.demand != Demand::kBound) bound = trial_.demand == Demand::kExact ? 0 : 2e-5;
-    if (accuracy.worst > bound || (accuracy.error > bound && accuracy.outputs >= kFewestForNorm)) {
+    if (trial_.demand == Demand::kF32Bound) bound = 2e-5;
+    if (trial_.demand == Demand::kExact) bound = 0;
+    const bool has_norm =
+        accuracy.outputs >= kFewestForNorm && trial_.demand != Demand::kEachOutput;
+    if (accuracy.worst > bound || (has_norm && accuracy.error > bound)) {
       throw Error(fmt::format("y[{}, {}] = {} is off by {:.1e} of its terms; norm {:.1e}, bound {}",
                               accuracy.worst_index / shape_[1], accuracy.worst_index % shape_[1],
                               values_of(y)[accuracy.worst_index], accuracy.worst, accuracy.error,

@@ -13,6 +13,7 @@ enum class Demand {
   kBound,     ///< The bound for the activations, over the whole result and for each output.
   kF32Bound,  ///< That of f32 activations, for an x that quantising does not change.
   kExact,
+  kEachOutput,  ///< The bound for each output alone, for an x under which the sums cancel.
 };
 
 /// One product to judge.

@@ -3,6 +3,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/runtime.hpp"
 
@@ -14,12 +15,11 @@ __device__ inline long thread_index() { return long{blockIdx.x} * kThreads + thr
 __device__ inline long thread_count() { return long{gridDim.x} * kThreads; }
 
 /// Launches `blocks` thread blocks of `kThreads` on the current device.
-template <class... Parameters, class... Arguments>
+template <class... Parameters>
 void start(void (*kernel)(Parameters...), std::int64_t blocks, int shared_bytes, Stream stream,
-           const Arguments&... arguments) {
-  const cudaLaunchConfig_t config{dim3(blocks), dim3(kThreads),
-                                  static_cast<std::size_t>(shared_bytes), native(stream)};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+           const std::type_identity_t<Parameters>&... arguments) {
+  launch(kernel, {.grid = dim3(blocks), .block = kThreads, .shared_bytes = shared_bytes}, stream,
+         arguments...);
 }
 
 }  // namespace subtile::cuda::copying

@@ -174,6 +174,7 @@ Problem Call::problem_of(std::int64_t rows) const {
           .activations = options_.activations,
           .plan = options_.plan,
           .is_batch_invariant = options_.batch_invariant,
+          .overlap = options_.overlap,
           .is_transposed = options_.transposed,
           .stack = weights_.is_stack() ? Stack{weights_.experts(), rows} : Stack{},
           .gate = fused_gate_,
@@ -182,11 +183,16 @@ Problem Call::problem_of(std::int64_t rows) const {
 
 template <class Visit>
 void Call::for_each_product(const Visit& visit) const {
-  if (whole_ != nullptr) return visit(*whole_, problem_of(weights_.rows()), 0, weights_.rows());
   std::int64_t first_row = 0;
-  for (const Segment& segment : weights_.segments) {
-    visit(*segment.prepared, problem_of(segment.rows), first_row, segment.rows);
-    first_row += segment.rows;
+  const auto visit_next = [&](const Multiplicand& part, std::int64_t rows) {
+    visit(part, problem_of(rows), first_row, rows);
+    first_row += rows;
+  };
+  if (options_.transposed) {
+    for (const Segment& segment : weights_.segments) visit_next(*segment.prepared, segment.rows);
+  } else {
+    for (const SegmentGroup& product : weights_.products)
+      visit_next(*product.weights, product.rows);
   }
 }
 

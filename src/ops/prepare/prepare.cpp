@@ -27,6 +27,8 @@ struct Piece {
   std::int64_t expert_stride;
   std::int64_t first_expert;
   Range rows;
+  /// The weights that the lowering reads back, if it does.
+  const Prepared* prepared = nullptr;
 };
 
 /// Shrinks the state's shape to the slice, and says where that lay.
@@ -63,16 +65,34 @@ void add_segment(WeightsState& state, const std::vector<Piece>& pieces, Range co
   std::int64_t rows = 0;
   for (const Piece& piece : pieces) rows += piece.rows.size();
   const std::int64_t padded = state.padded(rows);
-  const auto source = [&](std::int64_t index) {
+  const auto locate = [&](std::int64_t index) {
     std::int64_t row = std::min(index % padded, rows - 1);  // Padding repeats the last row.
     const Piece* piece = pieces.data();
     for (; row >= piece->rows.size(); ++piece) row -= piece->rows.size();
     const std::int64_t expert = piece->first_expert + index / padded;
-    return RowSource{piece->lowering, expert * piece->expert_stride + piece->rows.start + row};
+    return std::pair(piece, expert * piece->expert_stride + piece->rows.start + row);
   };
-  const auto all_columns =
-      select_rows(pieces.front().lowering->matrix(), state.experts() * padded, source);
+  const auto all_columns = select_rows(pieces.front().lowering->matrix(), state.experts() * padded,
+                                       [&](std::int64_t index) {
+                                         const auto [piece, row] = locate(index);
+                                         return RowSource{piece->lowering, row};
+                                       });
   const bool is_cut = columns.size() < all_columns->matrix().source_columns;
+
+  DevicePacker* const packer = find_packer(state.device);
+  if (packer != nullptr && pieces.front().prepared != nullptr) {
+    std::optional<ColumnSelection> selection;
+    if (is_cut) selection = select_columns(all_columns->matrix(), columns.start, columns.stop);
+    const LoweredMatrix& matrix = selection ? selection->matrix : all_columns->matrix();
+    const auto source = [&](std::int64_t index) {
+      const auto [piece, row] = locate(index);
+      return RowOfPrepared{piece->prepared, row};
+    };
+    state.segments.push_back({rows, matrix,
+                              packer->select(matrix, source, selection ? &*selection : nullptr,
+                                             find_storage(matrix, state.device, storage))});
+    return;
+  }
   const auto some_columns =
       is_cut ? select_columns(*all_columns, columns.start, columns.stop) : nullptr;
   const Lowering& lowering = is_cut ? *some_columns : *all_columns;
@@ -208,7 +228,9 @@ Weights Weights::slice(int dimension, std::int64_t start, std::int64_t stop) con
     first += segment.rows;
     if (rows.size() <= 0 || size_of(state.shape) == 0) continue;
     const auto lowering = segment.prepared->read_back();
-    add_segment(state, {{lowering.get(), state_->padded(segment.rows), box.experts.start, rows}},
+    add_segment(state,
+                {{lowering.get(), state_->padded(segment.rows), box.experts.start, rows,
+                  segment.prepared.get()}},
                 box.columns);
     state.segments.back().origin = part_of(*segment.origin);
   }
@@ -230,12 +252,14 @@ Weights join(const std::vector<Weights>& parts) try {
     pieces.clear();
     lowerings.clear();
   };
-  for (const Segment& segment : std::exchange(state.segments, {})) {
+  const std::vector<Segment> segments = std::exchange(state.segments, {});
+  for (const Segment& segment : segments) {
     std::unique_ptr<Lowering> lowering = segment.prepared->read_back();
     if (!pieces.empty() && !can_merge(lowerings.front()->matrix(), lowering->matrix()))
       add_pieces();
     if (pieces.empty()) origin = part_of(*segment.origin);
-    pieces.push_back({lowering.get(), state.padded(segment.rows), 0, {0, segment.rows}});
+    pieces.push_back(
+        {lowering.get(), state.padded(segment.rows), 0, {0, segment.rows}, segment.prepared.get()});
     lowerings.push_back(std::move(lowering));
   }
   add_pieces();

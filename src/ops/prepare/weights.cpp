@@ -25,7 +25,7 @@ bool try_repack(const WeightsState& state, const Tensor& tensor) {
   const Segment& target = state.segments.front();
   const std::optional<DeviceSource> staged = Source(tensor, state, whole_box(state.shape)).stage();
   if (!staged || !is_laid_out_alike(target.matrix, staged->form.matrix)) return false;
-  staged->packer->repack(*target.prepared, staged->form, staged->rows);
+  if (!staged->packer->repack(*target.prepared, staged->form, staged->rows)) return false;
   *target.origin = origin_of(tensor, state.shape);
   return true;
 }
@@ -57,10 +57,21 @@ bool crosses(const WeightsState& target, const WeightsState& source) {
 }  // namespace
 
 Weights make_weights(WeightsState state) {
-  if (state.segments.size() > 1) {
-    std::vector<GroupPart> parts;
-    for (const Segment& segment : state.segments) parts.push_back({segment.prepared, segment.rows});
-    state.grouped = backend_of(state.device).group(parts, state.is_stack() ? state.experts() : 0);
+  std::vector<GroupPart> parts;
+  for (const Segment& segment : state.segments) parts.push_back({segment.prepared, segment.rows});
+  // Each product takes the longest run of segments that the back end can multiply by at once.
+  for (std::span<const GroupPart> left = parts; !left.empty();) {
+    std::shared_ptr<const Multiplicand> grouped;
+    std::size_t count = left.size();
+    for (; count > 1; --count) {
+      grouped =
+          backend_of(state.device).group(left.first(count), state.is_stack() ? state.experts() : 0);
+      if (grouped != nullptr) break;
+    }
+    SegmentGroup& product =
+        state.products.emplace_back(SegmentGroup{count > 1 ? grouped : left.front().prepared, 0});
+    for (const GroupPart& part : left.first(count)) product.rows += part.rows;
+    left = left.subspan(count);
   }
   return Weights(std::make_shared<const WeightsState>(std::move(state)));
 }
@@ -126,6 +137,8 @@ void Weights::reload(const Weights& other, Stream stream) const try {
   }
   if (other.state_ == state_) return;
   backend_of(device()).synchronize(stream);
+  for (std::size_t index = 0; index < state_->segments.size(); ++index)
+    state_->segments[index].prepared->check_overwrite(*other.state_->segments[index].prepared);
   const Weights values = crosses(*state_, *other.state_) ? other.clone() : other;
   for (std::size_t index = 0; index < state_->segments.size(); ++index) {
     const Prepared& source = *values.state_->segments[index].prepared;

@@ -23,6 +23,12 @@ struct Segment {
   std::shared_ptr<Origin> origin;
 };
 
+/// One or more neighbouring segments that a back end multiplies by at once.
+struct SegmentGroup {
+  std::shared_ptr<const Multiplicand> weights;
+  std::int64_t rows;
+};
+
 using detail::WeightsState;
 
 struct detail::WeightsState {
@@ -31,8 +37,8 @@ struct detail::WeightsState {
   Device device;
   /// Side by side along N. There are none if the weights have no elements.
   std::vector<Segment> segments;
-  /// What `Backend::group` made of several segments, or null.
-  std::unique_ptr<Multiplicand> grouped;
+  /// The segments as a forward product takes them.
+  std::vector<SegmentGroup> products;
 
   bool is_stack() const { return shape.size() == 3; }
   std::int64_t experts() const { return is_stack() ? shape.front() : 1; }
@@ -42,14 +48,14 @@ struct detail::WeightsState {
   std::int64_t padded(std::int64_t count) const {
     return is_stack() ? round_up(count, kExpertRowMultiple) : count;
   }
-  /// What multiplies by all the segments at once, or null if each takes a product of its own.
+  /// What multiplies by all the segments at once, or null if that takes several products.
   const Multiplicand* whole(bool is_transposed) const {
-    if (segments.size() == 1) return segments.front().prepared.get();
-    return is_transposed ? nullptr : grouped.get();
+    const std::size_t count = is_transposed ? segments.size() : products.size();
+    return count == 1 ? products.front().weights.get() : nullptr;
   }
 };
 
-/// Weights of a state that lacks only `grouped`.
+/// Weights of a state that lacks only its `products`.
 Weights make_weights(WeightsState state);
 
 /// Throws unless the tensor has the two dimensions of weights.

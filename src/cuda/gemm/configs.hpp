@@ -1,0 +1,140 @@
+#pragma once
+
+// The mainloops and tile widths that kernels are compiled for. Every other choice about a launch is
+// made at run time, in its `Plan`.
+
+#include <algorithm>
+#include <array>
+
+#include "cuda/dequant/code_table.hpp"
+#include "cuda/dequant/decoders.hpp"
+#include "cuda/device_properties.hpp"
+#include "cuda/type_list.hpp"
+
+namespace subtile::cuda {
+
+enum class Mainloop {
+  /// Warps load with `cp.async` and multiply with `mma.sync`. With few tokens this is a GEMV that
+  /// streams the weights at the speed of memory; with many it serves the cards that lack `wgmma`.
+  kMma,
+  /// The same for x in three bf16 parts, with scales applied to the sums: for f32, and for weights
+  /// beyond the range of f16.
+  kBf16x3,
+  /// A producer thread loads with TMA, and two consumer warpgroups multiply with `wgmma`.
+  kWgmma,
+  /// The same for x quantised to 8 bits, with scales applied to the sums.
+  kWgmmaA8,
+  /// The transposed product `x · W`, by `cp.async` and `mma.sync`, or by TMA and `wgmma`.
+  kDgradMma,
+  kDgradWgmma,
+};
+
+inline constexpr int kConsumerWarpgroups = 2;
+inline constexpr int kWarpgroupWarps = 4;
+/// The warps that multiply, in every mainloop but the two that take their count from the plan.
+inline constexpr int kConsumerWarps = kConsumerWarpgroups * kWarpgroupWarps;
+/// The bytes of one token's 16-bit x for one tile along k.
+inline constexpr int kTokenTileBytes = Tile::kC * 2;
+
+struct Config {
+  /// The first word of a plan's name.
+  const char* name;
+  Mainloop mainloop;
+  /// The tokens of a CTA tile.
+  int tokens;
+  /// The least use of a decoder that it is compiled for.
+  Use use;
+  /// The most registers that a thread is launched with, by the kind of decoder.
+  int fixed_registers;
+  int general_registers = fixed_registers;
+  int rare_registers = general_registers;
+
+  constexpr bool is_dgrad() const {
+    return mainloop == Mainloop::kDgradMma || mainloop == Mainloop::kDgradWgmma;
+  }
+  /// Whether it has a producer warp and consumer warpgroups.
+  constexpr bool is_warp_specialized() const {
+    return mainloop == Mainloop::kWgmma || mainloop == Mainloop::kWgmmaA8;
+  }
+  constexpr bool uses_wgmma() const {
+    return is_warp_specialized() || mainloop == Mainloop::kDgradWgmma;
+  }
+  /// Whether the plan chooses how many warps a block has along N and along K.
+  constexpr bool has_warp_grid() const { return !is_dgrad() && !is_warp_specialized(); }
+  /// Whether the tensor cores, and not memory, set the pace of an `mma.sync` mainloop.
+  constexpr bool is_wide() const { return tokens >= 32; }
+  /// Whether the producer hands registers to the consumers. It then needs a whole warpgroup.
+  constexpr bool moves_registers() const { return mainloop == Mainloop::kWgmmaA8 || tokens > 128; }
+  /// The m16 slices that each warp multiplies.
+  constexpr int warp_slices() const { return has_warp_grid() ? kSlicesInTile : 1; }
+  constexpr int x_parts() const { return mainloop == Mainloop::kBf16x3 ? kBf16Parts : 1; }
+  constexpr int most_stages() const { return is_warp_specialized() ? 8 : is_dgrad() ? 5 : 4; }
+
+  /// Where there is `wgmma`, it is faster than `mma.sync` for every product of many tokens.
+  constexpr bool is_compiled_for(bool has_wgmma) const {
+    if (uses_wgmma()) return has_wgmma;
+    return !has_wgmma || !is_wide();
+  }
+  constexpr bool serves(const Decoder& decoder) const {
+    if (mainloop == Mainloop::kBf16x3) return decoder.has_bf16x3();
+    // Three stages of the widest tiles have room only for narrow codes.
+    const int most_bits = tokens > 176 ? 4 : tokens > 128 ? 8 : 32;
+    return decoder.use >= use && decoder.layout.bits <= most_bits;
+  }
+  constexpr int registers(const Decoder& decoder) const {
+    // Keeping the parameters of eight groups a tile takes more than the least config has.
+    if (decoder.is_fixed)
+      return std::max(fixed_registers, decoder.layout.group() == kSmallestGroup ? 72 : 0);
+    return decoder.use == Use::kRare ? rare_registers : general_registers;
+  }
+  constexpr int most_threads(const Decoder& decoder) const {
+    if (is_dgrad()) return kConsumerWarps * kWarpSize;
+    if (is_warp_specialized())
+      return (kConsumerWarps + (moves_registers() ? kWarpgroupWarps : 1)) * kWarpSize;
+    // Each quarter of a multiprocessor has its own registers, so warps come in fours.
+    return kRegistersInMultiprocessor / registers(decoder) / (4 * kWarpSize) * (4 * kWarpSize);
+  }
+  /// The shared memory that a block keeps before its stages for a `PairTable`.
+  constexpr int table_bytes(const Layout& layout) const {
+    const bool has_room =
+        mainloop == Mainloop::kMma || (mainloop == Mainloop::kWgmma && tokens <= 176);
+    return layout.values == Values::kTable && has_room ? PairTable::kBytes : 0;
+  }
+};
+
+// clang-format off: a table.
+//                                                     name              mainloop               tokens  least use        registers
+struct Gemv8         { static constexpr Config kValue{"gemv8",          Mainloop::kMma,          8, Use::kRare,       64, 80, 96}; };
+struct Gemv16        { static constexpr Config kValue{"gemv16",         Mainloop::kMma,         16, Use::kUsual,     128}; };
+struct Mma32         { static constexpr Config kValue{"mma32",          Mainloop::kMma,         32, Use::kCommonest, 168}; };
+struct Mma64         { static constexpr Config kValue{"mma64",          Mainloop::kMma,         64, Use::kRare,      255}; };
+struct Mma128        { static constexpr Config kValue{"mma128",         Mainloop::kMma,        128, Use::kCommonest, 255}; };
+struct Bf16x3Mma8    { static constexpr Config kValue{"bf16x3-mma8",    Mainloop::kBf16x3,       8, Use::kRare,      128, 168}; };
+struct Bf16x3Mma16   { static constexpr Config kValue{"bf16x3-mma16",   Mainloop::kBf16x3,      16, Use::kRare,      168, 255}; };
+struct Wgmma16       { static constexpr Config kValue{"wgmma16",        Mainloop::kWgmma,       16, Use::kUsual,      72}; };
+struct Wgmma32       { static constexpr Config kValue{"wgmma32",        Mainloop::kWgmma,       32, Use::kRare,       72, 96}; };
+struct Wgmma48       { static constexpr Config kValue{"wgmma48",        Mainloop::kWgmma,       48, Use::kCommonest,  96}; };
+struct Wgmma64       { static constexpr Config kValue{"wgmma64",        Mainloop::kWgmma,       64, Use::kUsual,      96}; };
+struct Wgmma80       { static constexpr Config kValue{"wgmma80",        Mainloop::kWgmma,       80, Use::kCommonest,  96}; };
+struct Wgmma96       { static constexpr Config kValue{"wgmma96",        Mainloop::kWgmma,       96, Use::kUsual,     152}; };
+struct Wgmma128      { static constexpr Config kValue{"wgmma128",       Mainloop::kWgmma,      128, Use::kRare,      152}; };
+struct Wgmma152      { static constexpr Config kValue{"wgmma152",       Mainloop::kWgmma,      152, Use::kCommonest, 168}; };
+struct Wgmma176      { static constexpr Config kValue{"wgmma176",       Mainloop::kWgmma,      176, Use::kUsual,     168}; };
+struct Wgmma208      { static constexpr Config kValue{"wgmma208",       Mainloop::kWgmma,      208, Use::kCommonest, 168}; };
+struct Wgmma256      { static constexpr Config kValue{"wgmma256",       Mainloop::kWgmma,      256, Use::kUsual,     168}; };
+struct A8Wgmma128    { static constexpr Config kValue{"a8-wgmma128",    Mainloop::kWgmmaA8,    128, Use::kRare,      168}; };
+struct DgradMma32    { static constexpr Config kValue{"dgrad-mma32",    Mainloop::kDgradMma,    32, Use::kUsual,     128}; };
+struct DgradMma64    { static constexpr Config kValue{"dgrad-mma64",    Mainloop::kDgradMma,    64, Use::kCommonest, 128}; };
+struct DgradWgmma16  { static constexpr Config kValue{"dgrad-wgmma16",  Mainloop::kDgradWgmma,  16, Use::kUsual,     128}; };
+struct DgradWgmma64  { static constexpr Config kValue{"dgrad-wgmma64",  Mainloop::kDgradWgmma,  64, Use::kUsual,     128}; };
+struct DgradWgmma128 { static constexpr Config kValue{"dgrad-wgmma128", Mainloop::kDgradWgmma, 128, Use::kUsual,     255}; };
+struct DgradWgmma256 { static constexpr Config kValue{"dgrad-wgmma256", Mainloop::kDgradWgmma, 256, Use::kCommonest, 255}; };
+// clang-format on
+
+using Configs = TypeList<Gemv8, Gemv16, Mma32, Mma64, Mma128, Bf16x3Mma8, Bf16x3Mma16, Wgmma16,
+                         Wgmma32, Wgmma48, Wgmma64, Wgmma80, Wgmma96, Wgmma128, Wgmma152, Wgmma176,
+                         Wgmma208, Wgmma256, A8Wgmma128, DgradMma32, DgradMma64, DgradWgmma16,
+                         DgradWgmma64, DgradWgmma128, DgradWgmma256>;
+inline constexpr std::array kConfigs = values_of(Configs());
+
+}  // namespace subtile::cuda

@@ -1,0 +1,42 @@
+#include "cuda/plan/describe_problem.hpp"
+
+#include "base/fail.hpp"
+#include "cuda/dequant/a8_decoder.hpp"
+
+namespace subtile::cuda {
+
+GemmProblem describe_problem(const Problem& problem, const Geometry& weights,
+                             std::int64_t source_columns, F16Fit fit, bool uses_pdl) {
+  if (problem.m > kLargestExtent)
+    fail("x has {} rows, but the CUDA limit is {}", problem.m, kLargestExtent);
+  if (problem.stack.experts > kMostExperts)
+    fail("there are {} experts, but the CUDA limit is {}", problem.stack.experts, kMostExperts);
+  // bf16 has the range of f32, which holds any weights.
+  if (problem.input != Real::kF16) fit = {};
+
+  GemmProblem gemm{
+      .geometry = weights,
+      .tokens = static_cast<int>(problem.m),
+      .input = problem.input,
+      .needs_bf16x3 = problem.input == Real::kF32 || !fit.fits_f16,
+      .experts = static_cast<int>(problem.stack.experts),
+      .top_k = static_cast<int>(problem.top_k),
+      .glu_halves = problem.gate == Gate::kNone ? 1 : 2,
+      .transposed_columns = problem.is_transposed ? static_cast<int>(source_columns) : 0,
+      .is_batch_invariant = problem.is_batch_invariant,
+      .uses_pdl = uses_pdl};
+  gemm.geometry.rows /= gemm.glu_halves;
+  gemm.geometry.tile_rows /= gemm.glu_halves;
+  // Dgrad multiplies the gain by each row's factor, and a one-step decoder's gain is near the top
+  // of f32 already.
+  const bool allows_one_step = fit.fits_one_step && !(problem.is_transposed && weights.has_factors);
+  gemm.decoder = gemm.needs_bf16x3 ? find_bf16x3_decoder(weights.layout)
+                                   : find_decoder(weights.layout, allows_one_step);
+  if (problem.activations != Activations::kExact && gemm.experts == 0 &&
+      !problem.is_batch_invariant && !problem.is_transposed) {
+    gemm.a8_kind = find_a8_kind(weights.layout, problem.activations == Activations::kFp8);
+  }
+  return gemm;
+}
+
+}  // namespace subtile::cuda

@@ -1,0 +1,213 @@
+#include "cuda/plan/planner.hpp"
+
+#include <algorithm>
+
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "cuda/gemm/configs.hpp"
+#include "cuda/gemm/scheduler/schedulers.hpp"
+#include "cuda/plan/cost_model.hpp"
+
+namespace subtile::cuda {
+namespace {
+
+using Visit = FunctionRef<void(const Plan&)>;
+
+/// Deeper pipelines take room from the next kernel, and were faster only for `wgmma` with few
+/// tokens and a long k.
+constexpr int kUsualStages = 4;
+constexpr int kDeepStages = 5;
+/// A batch-invariant product keeps the order of sums that is best for this many tokens an expert.
+constexpr int kInvariantTokens = 64;
+
+/// What fixes the order in which a result's addends are summed. The width of a tile does not.
+struct SumOrder {
+  bool dequantizes;
+  bool uses_wgmma;
+  int split_k;
+  int k_warps;
+
+  explicit SumOrder(const Plan& plan)
+      : dequantizes(plan.dequantizes),
+        uses_wgmma(kConfigs[plan.config].uses_wgmma()),
+        split_k(plan.split_k),
+        k_warps(plan.k_warps) {}
+
+  friend bool operator==(const SumOrder&, const SumOrder&) = default;
+};
+
+/// Empty if the problem may take any order.
+std::optional<SumOrder> required_order(GemmProblem problem, const DeviceProperties& device) {
+  if (!problem.is_batch_invariant) return std::nullopt;
+  problem.tokens = kInvariantTokens * std::max(problem.experts, 1);
+  problem.is_batch_invariant = false;
+  problem.uses_pdl = device.has_clusters;  // So that `overlap` changes no bit either.
+  return SumOrder(choose_plan(problem, device).value_or(Plan()));
+}
+
+/// Visits the depths and the limits on blocks that may suit a legal plan's other choices.
+void for_each_depth(Plan plan, const GemmProblem& whole, const DeviceProperties& device,
+                    Visit visit) {
+  const Config& config = kConfigs[plan.config];
+  const GemmProblem problem = mainloop_problem(plan, whole);
+  const LaunchConfig shallow = launch_config(plan, problem, device);
+  // Splitting k costs a reduction, which pays only while the card has idle multiprocessors.
+  if (plan.split_k > 1 && !problem.is_batch_invariant &&
+      shallow.blocks() > std::int64_t{kMostResidentBlocks} * device.multiprocessors) {
+    return;
+  }
+  const int iterations =
+      std::max(shallow.k_iterations, config.is_wide() || config.is_dgrad() ? 2 : 1);
+  const bool is_deep =
+      config.is_warp_specialized() && config.tokens <= 64 && iterations >= 3 * kUsualStages;
+  for (int stages = std::min(iterations, is_deep ? kDeepStages : kUsualStages);
+       stages >= std::min(iterations, 2); --stages) {
+    plan.stages = stages;
+    plan.blocks = kMostResidentBlocks;
+    if (!is_legal(plan, whole, device)) continue;
+    const int resident = launch_config(plan, problem, device).resident_blocks;
+    if (config.is_dgrad()) {  // Here only the deepest that costs no block is worth having.
+      if (resident == shallow.resident_blocks) return visit(plan);
+      continue;
+    }
+    visit(plan);
+
+    // Large clusters need slack to be placed at all.
+    plan.blocks = blocks_on_busiest(shallow.blocks(), plan, device);
+    if (resident > plan.blocks && plan.split_k <= 2 && iterations > kUsualStages &&
+        stages <= kUsualStages)
+      visit(plan);
+    // Consumer warpgroups hold two stages at once, so they take fewer than three only if they must.
+    if (config.is_warp_specialized() && stages <= 3) return;
+  }
+}
+
+/// Visits each way to split k and to arrange a block's warps, legal or not.
+void for_each_arrangement(Plan plan, const GemmProblem& problem, const DeviceProperties& device,
+                          const std::optional<SumOrder>& order, Visit visit) {
+  const Config& config = kConfigs[plan.config];
+  const auto with_split = [&](int split_k) {
+    plan.split_k = split_k;
+    if (!config.has_warp_grid() || problem.top_k > 0) return visit(plan);
+    for (const int row_warps : {1, 2, 4, 8}) {
+      for (const int k_warps : {1, 2, 4, 8}) {
+        plan.row_warps = row_warps;
+        plan.k_warps = k_warps;
+        if (row_warps <= problem.geometry.tile_rows &&
+            split_k * k_warps <= problem.geometry.tile_columns * problem.glu_halves) {
+          visit(plan);
+        }
+      }
+    }
+  };
+  if (order) return with_split(order->split_k);
+  if (!config.is_dgrad()) {
+    for (const int split_k : {1, 2, 3, 4, 6, 8}) with_split(split_k);
+    return;
+  }
+
+  // Without clusters any count is possible. The useful ones are the largest that give each
+  // multiprocessor so many blocks.
+  const LaunchConfig unsplit = launch_config(plan, problem, device);
+  int last = 0;
+  for (const int blocks : {0, 1, 2, 3, 4, 6}) {
+    const auto split_k = static_cast<int>(std::clamp<std::int64_t>(
+        blocks * device.multiprocessors / unsplit.blocks(), 1, unsplit.grid.k_tiles));
+    if (std::exchange(last, split_k) != split_k) with_split(split_k);
+  }
+}
+
+/// Whether the plan is of a kind that lost wherever it was measured.
+bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DeviceProperties& device) {
+  const Config& config = kConfigs[plan.config];
+  const bool takes_single_tokens = kSchedulers[plan.scheduler].waits_for_indices;
+  const int tokens = takes_single_tokens ? 1 : divide_up(problem.tokens, problem.matrices());
+  if (problem.top_k > 0) return false;
+  if (takes_single_tokens && problem.tokens > 2 * problem.experts) return true;
+  if (config.uses_wgmma()) return config.tokens > 32 && config.tokens > 4 * tokens;
+  if (config.is_dgrad()) return false;
+  if (plan.row_warps > 4 || plan.split_k > 4) return true;
+  // Few tokens want many small blocks, or else a column of four warps in a cluster of four.
+  const bool is_gemv = config.tokens * config.x_parts() <= 16;
+  if (is_gemv && (plan.row_warps > 2 || plan.split_k > 2) && plan.row_warps * plan.split_k != 16)
+    return true;
+  if (tokens <= 8) return config.tokens > 8;
+  if (config.mainloop == Mainloop::kBf16x3) return false;
+  if (device.has_wgmma)
+    return tokens > 16 || config.tokens != 16 || kDecoders[problem.decoder].is_one_step();
+  // Narrow tiles decode each weight again and again, which pays only to fill the card.
+  return 2 * config.tokens <= std::min(tokens, 64) &&
+         launch_config(plan, problem, device).blocks() >
+             std::int64_t{4} * device.multiprocessors * plan.split_k;
+}
+
+}  // namespace
+
+bool can_force(const Plan& plan, const GemmProblem& problem, const DeviceProperties& device) {
+  const std::optional<SumOrder> order = required_order(problem, device);
+  return is_legal(plan, problem, device) && (!order || SumOrder(plan) == *order);
+}
+
+void for_each_candidate(const GemmProblem& whole, const DeviceProperties& device, Candidates which,
+                        Visit visit) {
+  const std::optional<SumOrder> order = required_order(whole, device);
+  for (int config = 0; config < std::ssize(kConfigs); ++config) {
+    for (int scheduler = 0; scheduler < std::ssize(kSchedulers); ++scheduler) {
+      const bool has_warp_grid = kConfigs[config].has_warp_grid();
+      const Plan smallest{.config = config,
+                          .scheduler = scheduler,
+                          .row_warps = has_warp_grid ? 1 : kConsumerWarps,
+                          .k_warps = has_warp_grid ? std::max(whole.glu_halves, whole.top_k) : 1,
+                          .dequantizes = whole.is_transposed() && !kConfigs[config].is_dgrad()};
+      const GemmProblem problem = mainloop_problem(smallest, whole);
+      if (!has_kernel(smallest, problem, device)) continue;
+      for_each_arrangement(smallest, problem, device, order, [&](const Plan& plan) {
+        if (order && SumOrder(plan) != *order) return;
+        if (which == Candidates::kLikely && is_outclassed(plan, problem, device)) return;
+        for_each_depth(plan, whole, device, visit);
+      });
+    }
+  }
+}
+
+std::optional<Plan> choose_plan(const GemmProblem& problem, const DeviceProperties& device) {
+  std::optional<Plan> best;
+  double best_time = 0;
+  for (const Candidates which : {Candidates::kLikely, Candidates::kAll}) {
+    for_each_candidate(problem, device, which, [&](const Plan& plan) {
+      const double time = estimate_microseconds(plan, problem, device);
+      if (!best || time < best_time) {
+        best = plan;
+        best_time = time;
+      }
+    });
+    if (best) break;
+  }
+  return best;
+}
+
+std::vector<Plan> list_plans(const GemmProblem& problem, const DeviceProperties& device) {
+  const std::optional<Plan> chosen = choose_plan(problem, device);
+  if (!chosen) return {};
+  const auto is_faster = [&](const Plan& a, const Plan& b) {
+    return estimate_microseconds(a, problem, device) < estimate_microseconds(b, problem, device);
+  };
+  std::map<std::tuple<int, int, bool, bool>, Plan> best;
+  for_each_candidate(problem, device, Candidates::kAll, [&](const Plan& plan) {
+    const std::tuple kind(plan.config, plan.scheduler, plan.split_k > 1,
+                          plan.k_warps > problem.glu_halves);
+    Plan& fastest = best.try_emplace(kind, plan).first->second;
+    if (is_faster(plan, fastest)) fastest = plan;
+  });
+
+  std::vector<Plan> plans = {*chosen};
+  for (const auto& [kind, plan] : best) {
+    if (plan != *chosen) plans.push_back(plan);
+  }
+  std::stable_sort(plans.begin() + 1, plans.end(), is_faster);
+  return plans;
+}
+
+}  // namespace subtile::cuda
