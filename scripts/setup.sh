@@ -1,7 +1,8 @@
 # What the other scripts and .ci/run share. Everything here prints to stderr, so that
-# stdout is left to the program. Two variables steer it:
+# stdout is left to the program. Three variables steer it:
 #   SUBTILE_PRESET  one of CMakePresets.json; the default is release
 #   SUBTILE_VENV    the Python environment for tests; the default is build/venv
+#   CUDAARCHS       the CUDA architectures to build for; the default is those of the cards present
 # shellcheck shell=bash
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -82,11 +83,47 @@ use_ccache() {
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
 }
 
+# The architectures of the cards that are present and new enough, as a CMake list. A card that is
+# newer than the toolkit gets PTX, which its driver compiles.
+present_architectures() {
+  local capability known
+  known=$(nvcc --list-gpu-code 2>/dev/null) || return 0
+  for capability in $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d .); do
+    if [[ ! $capability =~ ^[0-9]+$ ]] || ((capability < 80)); then continue
+    elif ((capability == 90)); then echo 90a-real
+    elif grep -qx "sm_$capability" <<<"$known"; then echo "$capability-real"
+    else echo 80-virtual
+    fi
+  done | sort -u | paste -sd';'
+}
+
+# The CMake options that build only the kernels which can run here. The other presets choose for themselves.
+cuda_options() {
+  [[ $preset == release || $preset == debug ]] || return 0
+  local architectures=${CUDAARCHS:-$(present_architectures)}
+  if [[ -n $architectures ]]; then
+    echo "-DSUBTILE_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=$architectures"
+  else
+    echo -DSUBTILE_CUDA=OFF
+  fi
+}
+
+# Whether the build folder exists, and is for the cards that are wanted now.
+is_configured() {
+  [[ -e $build/build.ninja && $(cat "$build/cuda-options" 2>/dev/null) == "$(cuda_options)" ]]
+}
+
 # configure [CMAKE_OPTION...]
 configure() {
   use_ccache
   say "configuring build/$preset"
-  cmake -S "$root" --preset "$preset" "$@" | sed -n 's/^-- \(subtile: \)/\1/p' >&2
+  local for_cards
+  read -ra for_cards <<<"$(cuda_options)"
+  if [[ ${for_cards[*]} == *=OFF ]]; then
+    say "the CUDA back end is off, as it needs a card and nvcc; with nvcc alone, set CUDAARCHS=\"80;90a-real\""
+  fi
+  cmake -S "$root" --preset "$preset" "${for_cards[@]}" "$@" | sed -n 's/^-- \(subtile: \)/\1/p' >&2
+  echo "${for_cards[*]}" >"$build/cuda-options"
 }
 
 # compile TARGET: silent if it is up to date.
