@@ -1,4 +1,4 @@
-"""Writes a Llama of random weights as a GGUF without a tokenizer, for timing and for tests.
+"""Writes a model of random weights as a GGUF without a tokenizer, for timing and for tests.
 
     python bench/llama/random_model.py LIBGGML_BASE SHAPE MIXTURE OUT.gguf
 
@@ -31,12 +31,22 @@ class Shape:
     experts: int = 0
     chosen_experts: int = 0
     is_tied: bool = False
+    architecture: str = "llama"
+    own_head_size: int = 0
+
+    @property
+    def head_size(self) -> int:
+        return self.own_head_size or self.width // self.heads
 
 
 SHAPES = {
     "1b": Shape(layers=16, width=2048, hidden=8192, heads=32, kv_heads=8, vocabulary=128256),
     # A layer of Qwen3-30B-A3B, but for the size of its heads.
     "experts": Shape(4, 2048, 768, 32, 8, vocabulary=32000, experts=128, chosen_experts=8),
+    "8b": Shape(layers=32, width=4096, hidden=14336, heads=32, kv_heads=8, vocabulary=128256),
+    "30b-a3b": Shape(
+        48, 2048, 768, 32, 4, 151936, 128, 8, architecture="qwen3moe", own_head_size=128
+    ),
 }
 
 
@@ -78,10 +88,10 @@ class Blocks:
 
 
 def layer_matrices(shape: Shape) -> dict[str, tuple[int, ...]]:
-    square = (shape.width, shape.width)
-    narrow = (shape.width // shape.heads * shape.kv_heads, shape.width)
+    wide = (shape.head_size * shape.heads, shape.width)
+    narrow = (shape.head_size * shape.kv_heads, shape.width)
     up = (shape.hidden, shape.width)
-    attention = {"attn_q": square, "attn_k": narrow, "attn_v": narrow, "attn_output": square}
+    attention = {"attn_q": wide, "attn_k": narrow, "attn_v": narrow, "attn_output": wide[::-1]}
     dense = {"ffn_gate": up, "ffn_up": up, "ffn_down": up[::-1]}
     if not shape.experts:
         return {**attention, **dense}
@@ -95,10 +105,13 @@ def add_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_feed_forward_length(shape.hidden)
     writer.add_head_count(shape.heads)
     writer.add_head_count_kv(shape.kv_heads)
+    writer.add_key_length(shape.head_size)
+    writer.add_value_length(shape.head_size)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(shape.vocabulary)
     writer.add_tokenizer_model("none")
     if shape.experts:
+        writer.add_expert_feed_forward_length(shape.hidden)
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(shape.chosen_experts)
 
@@ -113,7 +126,7 @@ def finish(writer: gguf.GGUFWriter) -> None:
 def write_model(
     path: Path, library: Path, shape: Shape, mixture: str, split_every: int = 0
 ) -> None:
-    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=split_every)
+    writer = gguf.GGUFWriter(path, shape.architecture, split_max_tensors=split_every)
     add_settings(writer, shape)
     blocks = Blocks(library, deviation=shape.width**-0.5)
 
@@ -129,6 +142,9 @@ def write_model(
         prefix = f"blk.{layer}."
         writer.add_tensor(f"{prefix}attn_norm.weight", ones)
         writer.add_tensor(f"{prefix}ffn_norm.weight", ones)
+        if shape.architecture == "qwen3moe":
+            for name in ("attn_q_norm", "attn_k_norm"):
+                writer.add_tensor(f"{prefix}{name}.weight", ones[: shape.head_size])
         if shape.experts:
             router = blocks.tensor(Type.F32, (shape.experts, shape.width)).view("f4")
             writer.add_tensor(f"{prefix}ffn_gate_inp.weight", router)

@@ -59,3 +59,5 @@ if(SUBTILE_LLAMA_BUILD)
       INTERFACE_INCLUDE_DIRECTORIES "${ggml_folder}/include;${SUBTILE_LLAMA_SOURCE}/include")
   endforeach()
 endif()
+
+add_subdirectory(cuda)

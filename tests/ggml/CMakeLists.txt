@@ -11,3 +11,5 @@ add_executable(llama_generate generate.cpp)
 target_compile_definitions(llama_generate PRIVATE ${paths})
 target_compile_options(llama_generate PRIVATE -O0)
 target_link_libraries(llama_generate PRIVATE llama::llama llama::ggml llama::ggml-base)
+
+add_subdirectory(cuda)
