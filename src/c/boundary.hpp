@@ -76,7 +76,7 @@ subtile_status produce(Result* result, const Body& body) noexcept {
 /// The same for a new handle. Its memory is allocated before `body` runs, so a `body` that has
 /// taken something over is never followed by a failure.
 template <class Made, class Body>
-subtile_status make(Made** result, const Body& body) noexcept {
+subtile_status make(Made** result, const Body& body) {
   return produce(result, [&] { return new Made(body()); });
 }
 
