@@ -89,7 +89,7 @@ class Memory : public DeviceTest {
 
   static std::int64_t free_bytes() {
     std::int64_t bytes = 0;
-    for (const Tensor& block : take_all_memory(1 << 21)) bytes += piece.bytes();
+    for (const Tensor& block : take_all_memory(1 << 21)) bytes += block.bytes();
     return bytes;
   }
 
