@@ -84,15 +84,15 @@ class ClBlast {
 };
 
 Tensor transpose(const Tensor& matrix) {
-  constexpr std::int64_t kBand = 32;
+  constexpr std::int64_t kRowBlock = 32;
   const std::int64_t rows = matrix.shape()[0];
   const std::int64_t columns = matrix.shape()[1];
   const Tensor result = empty({columns, rows}, "f32");
   const auto* source = static_cast<const float*>(matrix.data());
   auto* target = static_cast<float*>(result.data());
-  for (std::int64_t first = 0; first < rows; first += kBand) {
+  for (std::int64_t first = 0; first < rows; first += kRowBlock) {
     for (std::int64_t column = 0; column < columns; ++column) {
-      for (std::int64_t row = first; row < std::min(first + kBand, rows); ++row) {
+      for (std::int64_t row = first; row < std::min(first + kRowBlock, rows); ++row) {
         target[column * rows + row] = source[row * columns + column];
       }
     }

@@ -51,7 +51,7 @@ struct Libcudacxx {
 
 /// `Alignment` is 0 for a plain `size_t`. `T` is what the pointers point to, which libcu++ also
 /// takes as a promise. Without `ByBlock`, each thread makes its own calls, one for every aligned
-/// piece.
+/// copy atom.
 template <int Alignment, bool OnBarrier, bool ByBlock, typename T = char>
 struct Case {
   static constexpr bool kOnBarrier = OnBarrier;
@@ -75,7 +75,7 @@ struct Case {
 
 template <typename Library, typename Case>
 __global__ void __launch_bounds__(kThreads)
-    stream_and_sum(const char* data, int turns, uint32_t* total) {
+    stream_and_sum(const char* data, int iterations, uint32_t* total) {
   __shared__ alignas(128) char stages[2][kStageBytes];
   // Raw storage, because libcu++'s barrier has a constructor.
   __shared__ alignas(8) char storage[2 * sizeof(typename Library::Barrier)];
@@ -85,26 +85,28 @@ __global__ void __launch_bounds__(kThreads)
   subtile::fence_barrier_init();
   __syncthreads();
 
-  const auto fetch = [&](int turn) {
-    const char* const from = data + (size_t{gridDim.x} * turn + blockIdx.x) * kStageBytes;
+  const auto fetch = [&](int iteration) {
+    const char* const from = data + (size_t{gridDim.x} * iteration + blockIdx.x) * kStageBytes;
     if constexpr (Case::kOnBarrier) {
-      if (turn < turns) Case::template copy<Library>(stages[turn % 2], from, barriers[turn % 2]);
+      if (iteration < iterations)
+        Case::template copy<Library>(stages[iteration % 2], from, barriers[iteration % 2]);
     } else {
-      if (turn < turns) Case::template copy<Library>(stages[turn % 2], from, library.pipeline);
+      if (iteration < iterations)
+        Case::template copy<Library>(stages[iteration % 2], from, library.pipeline);
       library.commit();
     }
   };
   uint32_t sum = 0;
   fetch(0);
-  for (int turn = 0; turn < turns; ++turn) {
-    fetch(turn + 1);
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    fetch(iteration + 1);
     if constexpr (Case::kOnBarrier) {
-      barriers[turn % 2].arrive_and_wait();
+      barriers[iteration % 2].arrive_and_wait();
     } else {
       library.wait();
       __syncthreads();
     }
-    const auto* const words = reinterpret_cast<const uint32_t*>(stages[turn % 2]);
+    const auto* const words = reinterpret_cast<const uint32_t*>(stages[iteration % 2]);
     for (int round = 0; round < kStageWords; round += kThreads) sum += words[round + threadIdx.x];
     __syncthreads();
   }
@@ -144,12 +146,12 @@ class Bench {
   template <typename Library, typename Case>
   Result measure(size_t bytes) {
     const int blocks = 2 * multiprocessors_;
-    const int turns = bytes / kStageBytes / blocks;
+    const int iterations = bytes / kStageBytes / blocks;
     check(cudaMemset(total_, 0, sizeof(uint32_t)));
     const double time = microseconds(bytes == kLargeBytes ? 1 : 21, [&](cudaStream_t stream, int) {
-      stream_and_sum<Library, Case><<<blocks, kThreads, 0, stream>>>(data_, turns, total_);
+      stream_and_sum<Library, Case><<<blocks, kThreads, 0, stream>>>(data_, iterations, total_);
     });
-    Result result{1e-3 * blocks * turns * kStageBytes / time, 0};
+    Result result{1e-3 * blocks * iterations * kStageBytes / time, 0};
     check(cudaMemcpy(&result.sum, total_, sizeof(uint32_t), cudaMemcpyDefault));
     return result;
   }

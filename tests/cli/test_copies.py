@@ -15,7 +15,7 @@ def test_permuting_an_array_agrees_with_numpy(subtile, tmp_path, dtype):
     assert np.array_equal(result, array.transpose(2, 0, 1))
 
 
-def test_permuting_a_model_turns_the_tensors_of_that_rank(subtile, model, tmp_path):
+def test_permuting_a_model_permutes_the_tensors_of_that_rank(subtile, model, tmp_path):
     names = ["blk.0.attn_norm.weight", "blk.0.attn_q.weight", "blk.0.ffn_down.weight"]
     path = tmp_path / "out.safetensors"
     chosen = [word for name in names for word in ("--tensor", name)]
@@ -37,11 +37,15 @@ def test_a_bad_permutation_writes_nothing(subtile, model, tmp_path, order, cause
 
 def test_bench_times_copies_beside_a_plain_one(subtile):
     common = ["bench", "--copy", "--device", "cpu"]
-    turned, unpacked = subtile.records(*common, "--format", "u3,q4_0", "--shape", "70x3x96")
-    assert (turned["permute"], turned["kernel"], turned["right"]) == ([2, 1, 0], "tiled", True)
-    assert turned["bytes"] == 2 * 70 * 3 * 96 * 3 // 8
-    share = turned["gb_per_second"] / turned["plain_gb_per_second"]
-    assert turned["share_of_plain"] == pytest.approx(share, rel=1e-4)
+    permuted, unpacked = subtile.records(*common, "--format", "u3,q4_0", "--shape", "70x3x96")
+    assert (permuted["permute"], permuted["kernel"], permuted["right"]) == (
+        [2, 1, 0],
+        "tiled",
+        True,
+    )
+    assert permuted["bytes"] == 2 * 70 * 3 * 96 * 3 // 8
+    share = permuted["gb_per_second"] / permuted["plain_gb_per_second"]
+    assert permuted["share_of_plain"] == pytest.approx(share, rel=1e-4)
     assert (unpacked["permute"], unpacked["target_format"]) == ([0, 1, 2], "f16")
 
     assert "each dimension" in subtile.error(*common, "--permute", "0,2")

@@ -24,22 +24,22 @@ bool is_whole(float value, float lowest, float highest) {
   return value == std::rint(value) && value >= lowest && value <= highest;
 }
 
-bool fits(Scales type, float term) {
+bool fits(Scales type, float value) {
   switch (type) {
-    case Scales::kNone: return term == 1;
-    case Scales::kF16: return is_a<half_t>(term);
-    case Scales::kBF16: return is_a<bfloat16_t>(term);
-    case Scales::kE8M0: return is_a<float_ue8m0_t>(term);
-    case Scales::kE4M3: return is_a<float_e4m3_t>(term);
-    case Scales::kInt8UnderF16: return is_whole(term, -128, 127);
-    case Scales::kUint4UnderF16: return is_whole(term, 0, 15);
+    case Scales::kNone: return value == 1;
+    case Scales::kF16: return is_a<half_t>(value);
+    case Scales::kBF16: return is_a<bfloat16_t>(value);
+    case Scales::kE8M0: return is_a<float_ue8m0_t>(value);
+    case Scales::kE4M3: return is_a<float_e4m3_t>(value);
+    case Scales::kInt8UnderF16: return is_whole(value, -128, 127);
+    case Scales::kUint4UnderF16: return is_whole(value, 0, 15);
     case Scales::kF32: break;
   }
   return true;
 }
 
-// Back ends store each term in the type that the encoding names, so it must be exact there, and
-// they count on their padding staying as it was.
+// Back ends store each quantisation parameter in the type that the encoding names, so it must be
+// exact there, and they count on their padding staying as it was.
 bool keeps_to_its_encoding(const LoweredMatrix& matrix, const LoweredRow& row,
                            const LoweredRow& fresh) {
   const Encoding& encoding = matrix.encoding;

@@ -50,8 +50,9 @@ Bytes flat(const std::vector<Words>& matrix, bool is_transposed) {
   return bytes_of(all);
 }
 
-/// Random terms of a matrix, before any packing. A quarter of the fields are at an end.
-struct Terms {
+/// Random codes and quantisation parameters of a matrix, before any packing. A quarter of the
+/// fields are at an end.
+struct Unpacked {
   static constexpr int kRows = 40;
   static constexpr int kColumns = 100;
   static constexpr int kGroup = 32;
@@ -146,13 +147,13 @@ void expect_product(const Tensor& weights, const Floats& x, float expected) {
 TEST(Integers, EveryPackingAndWidthHasItsValuesAndRepacksExactly) {
   const auto check = [](Packing packing, int bits) {
     for (const bool is_scattered : {false, true}) {
-      const Terms terms{bits, is_scattered};
-      const Tensor tensor = terms.pack(packing);
+      const Unpacked unpacked{bits, is_scattered};
+      const Tensor tensor = unpacked.pack(packing);
       SCOPED_TRACE(tensor.format().name());
-      EXPECT_TRUE(has_values(tensor, terms.values()));
+      EXPECT_TRUE(has_values(tensor, unpacked.values()));
       EXPECT_EQ(parts_of(quantize(tensor, exact_format(tensor))),
-                parts_of(terms.pack(Packing::kRows)));
-      const Tensor padded = terms.pack(Packing::kPaddedRows);
+                parts_of(unpacked.pack(Packing::kRows)));
+      const Tensor padded = unpacked.pack(Packing::kPaddedRows);
       EXPECT_EQ(parts_of(quantize(tensor, padded.format())), parts_of(padded));
     }
   };

@@ -143,14 +143,14 @@ void expect_same_rows(const Lowering& actual, const Lowering& expected) {
     return std::tie(of.encoding, of.rows, of.columns, of.source_columns, of.column_sources);
   };
   ASSERT_TRUE(facts(actual.matrix()) == facts(matrix));
-  const auto terms = [&](const Lowering& lowering, std::int64_t index) {
+  const auto fields_of = [&](const Lowering& lowering, std::int64_t index) {
     LoweredRow row(matrix.encoding, matrix.columns);
     lowering.lower_row(index, row);
     return std::tuple(row.codes, row.scales, row.offsets, row.super_scales, row.super_minimums,
                       row.factor);
   };
   for (std::int64_t row = 0; row < matrix.rows; ++row) {
-    ASSERT_EQ(terms(actual, row), terms(expected, row)) << "row " << row;
+    ASSERT_EQ(fields_of(actual, row), fields_of(expected, row)) << "row " << row;
   }
 }
 

@@ -132,11 +132,11 @@ TEST_P(QuantizedCopy, QuantizesAnyViewToTheHostsBytes) {
 // Each shape is more than one chunk on a device, and chunks end inside the first dimension.
 TEST_P(QuantizedCopy, ConvertsInChunksAsInOneStep) {
   const Tensor values = dequantize(random({3, 1000, 400}, "int8"), "f16");
-  const Tensor turned = to(values, device()).permute({0, 2, 1});
+  const Tensor permuted = to(values, device()).permute({0, 2, 1});
   for (const char* name : {"uint3g48-gidx", "nf4", "fp8g128x128", "fp8-tensor"}) {
     // No kernel takes the first three with rows of 1000, or any format between two devices.
-    const Tensor target = empty(turned.shape(), name, name[3] == '-' ? Device() : device());
-    copy(target, turned);
+    const Tensor target = empty(permuted.shape(), name, name[3] == '-' ? Device() : device());
+    copy(target, permuted);
     EXPECT_TRUE(bytes_of(target) == bytes_of(quantize(dense(values.permute({0, 2, 1})), name)))
         << name;
   }

@@ -281,15 +281,15 @@ TEST_P(Copy, RefusesJustThoseViewsThatShareAnElement) {
   EXPECT_REFUSAL(copy(blocks.slice(0, 1, 4), blocks.slice(0, 0, 3)), "overlap");
 }
 
-TEST_P(Copy, CarriesMoreThanOnePieceOfStaging) {
+TEST_P(Copy, CarriesMoreThanOneChunkOfStaging) {
   // Two transpositions give the source back. On the CPU they are large enough to bypass the caches.
   const Tensor source = empty({3001, 1500}, "u32");
   auto* const values = static_cast<std::uint32_t*>(source.data());
   for (int i = 0; i < 3001 * 1500; ++i) values[i] = i;
-  const Tensor turned = dense(to(source.permute({1, 0}), device()));
-  EXPECT_THAT(bytes_of(turned[7][2000]), ElementsAre(0xc7, 0xc6, 0x2d, 0));
-  EXPECT_EQ(std::memcmp(dense(to(turned.permute({1, 0}), Device())).data(), values, source.bytes()),
-            0);
+  const Tensor permuted = dense(to(source.permute({1, 0}), device()));
+  EXPECT_THAT(bytes_of(permuted[7][2000]), ElementsAre(0xc7, 0xc6, 0x2d, 0));
+  EXPECT_EQ(
+      std::memcmp(dense(to(permuted.permute({1, 0}), Device())).data(), values, source.bytes()), 0);
 }
 
 TEST_P(Copy, ReachesPastFourBillionElements) {
@@ -302,11 +302,11 @@ TEST_P(Copy, ReachesPastFourBillionElements) {
   EXPECT_THAT(bytes_of(bits.permute({1, 0})[1].slice(0, kSide - 1, -1, 1 - kSide)),
               ElementsAre(0x01));
   if (!is_accelerator() && !wants_slow_cases()) return;
-  const Tensor turned = dense(bits.permute({1, 0}));
-  EXPECT_THAT(bytes_of(turned[kSide - 1].slice(0, kSide - 8, kSide)), ElementsAre(0xc0));
-  EXPECT_THAT(bytes_of(turned[1].slice(0, kSide - 8, kSide)), ElementsAre(0x80));
-  copy(turned, bits.slice(1, kSide - 1, -1, -1));
-  EXPECT_THAT(bytes_of(turned[kSide - 1].slice(0, 0, 8)), ElementsAre(0x07));
+  const Tensor permuted = dense(bits.permute({1, 0}));
+  EXPECT_THAT(bytes_of(permuted[kSide - 1].slice(0, kSide - 8, kSide)), ElementsAre(0xc0));
+  EXPECT_THAT(bytes_of(permuted[1].slice(0, kSide - 8, kSide)), ElementsAre(0x80));
+  copy(permuted, bits.slice(1, kSide - 1, -1, -1));
+  EXPECT_THAT(bytes_of(permuted[kSide - 1].slice(0, 0, 8)), ElementsAre(0x07));
 }
 
 // Small enough for Oclgrind.

@@ -162,25 +162,25 @@ TEST(View, RefusesWhatIsOutOfRange) {
 }
 
 TEST(View, IsReadRightlyOrRefusedByEveryCall) {
-  const Tensor turned = random({32, 32}, "f32").permute({1, 0});
-  const Tensor plain = dense(turned);
-  const Weights weights = prepare(turned);
+  const Tensor permuted = random({32, 32}, "f32").permute({1, 0});
+  const Tensor plain = dense(permuted);
+  const Weights weights = prepare(permuted);
   EXPECT_TRUE(have_same_bytes(dequantize(weights), plain));
-  EXPECT_TRUE(have_same_bytes(dequantize(turned), plain));
-  EXPECT_EQ(prepared_bytes(turned, Device()), weights.bytes());
+  EXPECT_TRUE(have_same_bytes(dequantize(permuted), plain));
+  EXPECT_EQ(prepared_bytes(permuted, Device()), weights.bytes());
   const Tensor y = matmul(plain, weights);
-  EXPECT_LT(Reference(plain, turned).check(y).error, 2e-5);
-  const std::string path = testing::TempDir() + "turned.safetensors";
-  save(path, turned);
+  EXPECT_LT(Reference(plain, permuted).check(y).error, 2e-5);
+  const std::string path = testing::TempDir() + "permuted.safetensors";
+  save(path, permuted);
   EXPECT_TRUE(have_same_bytes(load(path)["tensor"], plain));
   EXPECT_REFUSAL(fill(load(path)["tensor"][0], 0), "read-only");
   std::filesystem::remove(path);
 
-  EXPECT_REFUSAL(turned.data(), "`dense`");
-  EXPECT_TRUE(have_same_bytes(matmul(turned, weights), y));
-  EXPECT_REFUSAL(matmul(plain, weights, turned), "y is a view with strides [1, 32]");
-  EXPECT_REFUSAL(Reference(turned, plain), "`dense`");
-  EXPECT_REFUSAL(Reference(plain, plain).check(turned), "`dense`");
+  EXPECT_REFUSAL(permuted.data(), "`dense`");
+  EXPECT_TRUE(have_same_bytes(matmul(permuted, weights), y));
+  EXPECT_REFUSAL(matmul(plain, weights, permuted), "y is a view with strides [1, 32]");
+  EXPECT_REFUSAL(Reference(permuted, plain), "`dense`");
+  EXPECT_REFUSAL(Reference(plain, plain).check(permuted), "`dense`");
 }
 
 TEST(Tensor, PrintsReadably) {

@@ -95,9 +95,9 @@ TEST(TileSwizzle, LongRowsContinueInPanels) {
 TEST(RingCursor, AgreesWithDivision) {
   for (uint32_t stages = 1; stages <= 7; ++stages) {
     RingCursor cursor;
-    for (uint32_t turn = 0; turn < 30; ++turn, cursor.advance(stages)) {
-      EXPECT_EQ(cursor.stage, turn % stages);
-      EXPECT_EQ(cursor.phase, turn / stages % 2);
+    for (uint32_t iteration = 0; iteration < 30; ++iteration, cursor.advance(stages)) {
+      EXPECT_EQ(cursor.stage, iteration % stages);
+      EXPECT_EQ(cursor.phase, iteration / stages % 2);
     }
   }
 }

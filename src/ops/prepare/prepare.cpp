@@ -22,7 +22,7 @@ namespace {
 constexpr int kStorageAlignment = 256;
 
 /// Some rows of each expert in a lowering.
-struct Piece {
+struct RowChunk {
   const Lowering* lowering;
   std::int64_t expert_stride;
   std::int64_t first_expert;
@@ -59,34 +59,34 @@ Region find_storage(const LoweredMatrix& matrix, Device device, const Region* st
   return storage->subregion(0, bytes);
 }
 
-/// Appends the pieces, which differ only in their rows, as one segment.
-void add_segment(WeightsState& state, const std::vector<Piece>& pieces, Range columns,
+/// Appends the chunks, which differ only in their rows, as one segment.
+void add_segment(WeightsState& state, const std::vector<RowChunk>& chunks, Range columns,
                  const Region* storage = nullptr) {
   std::int64_t rows = 0;
-  for (const Piece& piece : pieces) rows += piece.rows.size();
+  for (const RowChunk& chunk : chunks) rows += chunk.rows.size();
   const std::int64_t padded = state.padded(rows);
   const auto locate = [&](std::int64_t index) {
     std::int64_t row = std::min(index % padded, rows - 1);  // Padding repeats the last row.
-    const Piece* piece = pieces.data();
-    for (; row >= piece->rows.size(); ++piece) row -= piece->rows.size();
-    const std::int64_t expert = piece->first_expert + index / padded;
-    return std::pair(piece, expert * piece->expert_stride + piece->rows.start + row);
+    const RowChunk* chunk = chunks.data();
+    for (; row >= chunk->rows.size(); ++chunk) row -= chunk->rows.size();
+    const std::int64_t expert = chunk->first_expert + index / padded;
+    return std::pair(chunk, expert * chunk->expert_stride + chunk->rows.start + row);
   };
-  const auto all_columns = select_rows(pieces.front().lowering->matrix(), state.experts() * padded,
+  const auto all_columns = select_rows(chunks.front().lowering->matrix(), state.experts() * padded,
                                        [&](std::int64_t index) {
-                                         const auto [piece, row] = locate(index);
-                                         return RowSource{piece->lowering, row};
+                                         const auto [chunk, row] = locate(index);
+                                         return RowSource{chunk->lowering, row};
                                        });
   const bool is_cut = columns.size() < all_columns->matrix().source_columns;
 
   DevicePacker* const packer = find_packer(state.device);
-  if (packer != nullptr && pieces.front().prepared != nullptr) {
+  if (packer != nullptr && chunks.front().prepared != nullptr) {
     std::optional<ColumnSelection> selection;
     if (is_cut) selection = select_columns(all_columns->matrix(), columns.start, columns.stop);
     const LoweredMatrix& matrix = selection ? selection->matrix : all_columns->matrix();
     const auto source = [&](std::int64_t index) {
-      const auto [piece, row] = locate(index);
-      return RowOfPrepared{piece->prepared, row};
+      const auto [chunk, row] = locate(index);
+      return RowOfPrepared{chunk->prepared, row};
     };
     state.segments.push_back({rows, matrix,
                               packer->select(matrix, source, selection ? &*selection : nullptr,
@@ -243,26 +243,26 @@ Weights join(const std::vector<Weights>& parts) try {
   WeightsState state = line_up(parts, "join");
   // Neighbours that are laid out alike become one matrix.
   std::vector<std::unique_ptr<Lowering>> lowerings;
-  std::vector<Piece> pieces;
+  std::vector<RowChunk> chunks;
   std::shared_ptr<Origin> origin;
-  const auto add_pieces = [&] {
-    if (pieces.empty()) return;
-    add_segment(state, pieces, {0, state.columns()});
+  const auto add_chunks = [&] {
+    if (chunks.empty()) return;
+    add_segment(state, chunks, {0, state.columns()});
     state.segments.back().origin = origin;
-    pieces.clear();
+    chunks.clear();
     lowerings.clear();
   };
   const std::vector<Segment> segments = std::exchange(state.segments, {});
   for (const Segment& segment : segments) {
     std::unique_ptr<Lowering> lowering = segment.prepared->read_back();
-    if (!pieces.empty() && !can_merge(lowerings.front()->matrix(), lowering->matrix()))
-      add_pieces();
-    if (pieces.empty()) origin = part_of(*segment.origin);
-    pieces.push_back(
+    if (!chunks.empty() && !can_merge(lowerings.front()->matrix(), lowering->matrix()))
+      add_chunks();
+    if (chunks.empty()) origin = part_of(*segment.origin);
+    chunks.push_back(
         {lowering.get(), state.padded(segment.rows), 0, {0, segment.rows}, segment.prepared.get()});
     lowerings.push_back(std::move(lowering));
   }
-  add_pieces();
+  add_chunks();
   return make_weights(std::move(state));
 } catch (...) {
   rethrow_as_error();
