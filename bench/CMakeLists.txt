@@ -37,3 +37,8 @@ target_link_libraries(bench_features PRIVATE subtile::subtile)
 
 add_executable(bench_prepare prepare.cpp)
 target_link_libraries(bench_prepare PRIVATE subtile::subtile)
+
+if(TARGET subtile_attention)
+  add_executable(bench_attention attention.cu)
+  target_link_libraries(bench_attention PRIVATE subtile_attention)
+endif()

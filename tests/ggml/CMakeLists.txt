@@ -12,4 +12,5 @@ target_compile_definitions(llama_generate PRIVATE ${paths})
 target_compile_options(llama_generate PRIVATE -O0)
 target_link_libraries(llama_generate PRIVATE llama::llama llama::ggml llama::ggml-base)
 
+add_subdirectory(attention)
 add_subdirectory(cuda)

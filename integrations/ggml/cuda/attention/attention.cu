@@ -58,12 +58,25 @@ __global__ void summarize(const __grid_constant__ Arguments arguments, MaskTile*
 /// A block for each row of the output, and a thread for each four of its elements.
 __global__ void merge_splits(const __grid_constant__ Arguments arguments) {
   ptx::griddepcontrol_launch_dependents();
-  const int head = blockIdx.x % arguments.problem.heads;
+  const float sink = sink_of(arguments.problem, blockIdx.x % arguments.problem.heads);
+  const Vec4* const rows = workspace_row(arguments, blockIdx.x, 0);
+  const int stride = partial_vectors(arguments.padded_head_size);
   ptx::griddepcontrol_wait();
-  store_total(
-      arguments.problem, blockIdx.x, head, threadIdx.x,
-      merge<16>(workspace_row(arguments, blockIdx.x, 0),
-                partial_vectors(arguments.padded_head_size), arguments.plan.splits, threadIdx.x));
+
+  constexpr int kBatch = 16;  // The loads that are in flight together.
+  Partial total;
+#pragma unroll 1
+  for (int first = 0; first < arguments.plan.splits; first += kBatch) {
+    Partial parts[1 + kBatch] = {total};
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int split = first + i;
+      if (split < arguments.plan.splits)
+        parts[1 + i] = read_partial(rows + split * stride, threadIdx.x);
+    }
+    total = merge(parts);
+  }
+  store_total(arguments.problem, blockIdx.x, sink, threadIdx.x, total);
 }
 
 Kernel kernel_of(Mainloop mainloop, int head_size, bool is_bf16, int warps) {
@@ -121,20 +134,22 @@ cudaError_t load_kernels(DeviceProperties& device) {
   device.max_cluster = device.is_hopper ? kMaxCluster : 1;
 
   // Kernels share a multiprocessor only if they agree on how much of its L1 is shared memory.
-  const auto load = [&](auto function, int shared_bytes) {
-    note(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+  const auto share_multiprocessor = [&](auto function) {
     note(cudaFuncSetAttribute(function, cudaFuncAttributePreferredSharedMemoryCarveout,
                               cudaSharedmemCarveoutMaxShared));
   };
-  load(summarize, 0);
-  load(merge_splits, 0);
+  share_multiprocessor(summarize);
+  share_multiprocessor(merge_splits);
   for (const int head_size : {64, 128, kMaxHeadSize}) {
     for (const bool is_bf16 : {false, true}) {
       for (const Mainloop mainloop : {Mainloop::kDecode, Mainloop::kMma, Mainloop::kWgmma}) {
         if (mainloop == Mainloop::kWgmma && !device.is_hopper) continue;
         const Kernel kernel = kernel_of(mainloop, head_size, is_bf16, max_decode_warps(head_size));
-        load(kernel.function, kernel.shared_bytes);
+        note(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  kernel.shared_bytes));
+        // A prompt's kernel has a multiprocessor to itself, and reads a packed cache through L1.
         if (mainloop != Mainloop::kDecode || !device.is_hopper) continue;
+        share_multiprocessor(kernel.function);
 
         // Not every Hopper, nor every MIG slice of one, has room for a cluster of 16.
         note(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeNonPortableClusterSizeAllowed,

@@ -30,7 +30,9 @@ Plan plan_decode(const Problem& problem, const DeviceProperties& device) {
   // A warp for each tile, until there is a block on every multiprocessor. Then larger blocks.
   Plan plan{.mainloop = Mainloop::kDecode, .warps = kMinDecodeWarps};
   plan.splits = std::clamp(device.multiprocessors / blocks, 1, divide_up(tiles, plan.warps));
-  if (device.is_hopper && plan.splits > 1 && plan.splits < 2 * device.max_cluster) {
+  // Clusters cannot use every multiprocessor, and a long packed cache needs them all.
+  const bool needs_all = is_packed(problem.k.type) && tiles > 2 * plan.splits * max_warps;
+  if (device.is_hopper && plan.splits > 1 && plan.splits < 2 * device.max_cluster && !needs_all) {
     plan.splits = static_cast<int>(std::bit_floor(static_cast<unsigned>(plan.splits)));
     plan.is_clustered = true;
   }

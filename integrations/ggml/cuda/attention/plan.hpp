@@ -34,10 +34,10 @@ struct Plan {
   /// Whether those blocks are a cluster, and merge their results through shared memory. Otherwise a
   /// second kernel merges them from the workspace. For `kDecode` on Hopper.
   bool is_clustered = false;
-  /// The warps of a `kDecode` block.
+  /// The warps of a `kDecode` block: 4 or 8.
   int warps = 4;
-  /// How many tiles ahead a `kDecode` warp prefetches into L2.
-  int prefetch = 0;
+  /// How many of its tiles a `kDecode` warp prefetches into L2 while the previous kernel runs.
+  int prefetch = 1;
 };
 
 /// The plan for a problem that has no `refusal`. It does not depend on the problem's pointers.

@@ -129,17 +129,9 @@ class CellWalk {
       if (next_cell_ >= queries_.arguments.problem.cells) return false;
       own_ = inspect(next_cell_ + ptx::lane_id() * stride_cells_);
       next_cell_ += kWarpSize * stride_cells_;
-      pending_ = unforeseen_ = __ballot_sync(kAllLanes, !own_.is_empty());
+      pending_ = __ballot_sync(kAllLanes, !own_.is_empty());
     }
-    tile = take(pending_);
-    unforeseen_ &= pending_;
-    return true;
-  }
-
-  /// Gives, once each, the tiles that `next` will give, as far as they have been inspected.
-  __device__ bool look_ahead(Tile& tile) {
-    if (unforeseen_ == 0) return false;
-    tile = take(unforeseen_);
+    tile = take();
     return true;
   }
 
@@ -153,10 +145,10 @@ class CellWalk {
     }
   }
 
-  /// Removes the lowest of `lanes`, and gives that lane's tile to all.
-  __device__ Tile take(std::uint32_t& lanes) const {
-    const int lane = __ffs(lanes) - 1;
-    lanes &= lanes - 1;
+  /// Gives the tile of the lowest pending lane to all.
+  __device__ Tile take() {
+    const int lane = __ffs(pending_) - 1;
+    pending_ &= pending_ - 1;
     Tile tile{.first = __shfl_sync(kAllLanes, own_.first, lane)};
 #pragma unroll
     for (int word = 0; word < Tile::kWords; ++word) {
@@ -171,8 +163,7 @@ class CellWalk {
   int next_cell_;
   int stride_cells_;
   Tile own_{};
-  std::uint32_t pending_ = 0;     // The lanes whose tiles `next` has yet to give.
-  std::uint32_t unforeseen_ = 0;  // Those of them that `look_ahead` has not given either.
+  std::uint32_t pending_ = 0;  // The lanes whose tiles `next` has yet to give.
 };
 
 }  // namespace subtile::attention

@@ -3,6 +3,7 @@
 // Merges the results of warps and blocks that shared a query's cells, always in the same order,
 // and writes the output. `partial_vectors` describes such a partial result.
 
+#include <cmath>
 #include <cstdint>
 
 #include "block.cuh"
@@ -21,39 +22,42 @@ struct Partial {
   __device__ Vec4 header() const { return {max, sum, 0, 0}; }
 };
 
-/// Merges vector `vector` of the values of `count` partial results, which lie `stride` vectors
-/// apart. `Batch` of them are loaded at a time.
-template <int Batch>
-__device__ Partial merge(const Vec4* rows, int stride, int count, int vector) {
-  Partial total;
-#pragma unroll 1
-  for (int first = 0; first < count; first += Batch) {
-    Partial parts[Batch + 1];
-    parts[Batch] = total;
+__device__ inline Partial read_partial(const Vec4* row, int vector) {
+  return {row[0][0], row[0][1], row[1 + vector]};
+}
+
+template <int Count>
+__device__ Partial merge(const Partial (&parts)[Count]) {
+  Partial total{.max = parts[0].max};
 #pragma unroll
-    for (int i = 0; i < Batch; ++i) {
-      const Vec4* const row = rows + (first + i) * stride;
-      if (first + i < count) parts[i] = {row[0][0], row[0][1], row[1 + vector]};
-    }
-    total = {};
+  for (int i = 1; i < Count; ++i) total.max = fmaxf(total.max, parts[i].max);
 #pragma unroll
-    for (const Partial& part : parts) total.max = fmaxf(total.max, part.max);
+  for (const Partial& part : parts) {
+    const float weight = ptx::ex2_approx(part.max - total.max);
+    total.sum += weight * part.sum;
 #pragma unroll
-    for (const Partial& part : parts) {
-      const float weight = ptx::ex2_approx(part.max - total.max);
-      total.sum += weight * part.sum;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) total.values[i] += weight * part.values[i];
-    }
+    for (int i = 0; i < 4; ++i) total.values[i] += weight * part.values[i];
   }
   return total;
 }
 
-/// What turns a query's whole sums into its output. A sink is a score whose value is zero.
-__device__ inline float normalizer(const Problem& problem, int head, float max, float sum) {
-  if (sum == 0) return 0;
-  if (problem.sinks != nullptr) sum += ptx::ex2_approx(problem.sinks[head] * kLog2E - max);
-  return __fdividef(1, sum);
+/// Merges vector `vector` of the values of `Count` partial results that lie `stride` vectors apart.
+template <int Count>
+__device__ Partial merge(const Vec4* rows, int stride, int vector) {
+  Partial parts[Count];
+#pragma unroll
+  for (int i = 0; i < Count; ++i) parts[i] = read_partial(rows + i * stride, vector);
+  return merge(parts);
+}
+
+/// A head's sink, which is a score whose value is zero.
+__device__ inline float sink_of(const Problem& problem, int head) {
+  return problem.sinks == nullptr ? -INFINITY : problem.sinks[head] * kLog2E;
+}
+
+/// What turns a query's whole sums into its output.
+__device__ inline float normalizer(float sink, float max, float sum) {
+  return sum == 0 ? 0 : __fdividef(1, sum + ptx::ex2_approx(sink - max));
 }
 
 /// Stores `N` elements of the output from element `at` on, a multiple of `N`.
@@ -73,11 +77,11 @@ __device__ void store_output(const Problem& problem, std::int64_t at, Array<floa
 }
 
 /// Stores vector `vector` of a row of the output, from the result over all the cells.
-__device__ inline void store_total(const Problem& problem, std::int64_t row, int head, int vector,
+__device__ inline void store_total(const Problem& problem, std::int64_t row, float sink, int vector,
                                    const Partial& total) {
   if (4 * vector >= problem.value_size) return;
   store_output(problem, row * problem.value_size + 4 * vector, total.values,
-               normalizer(problem, head, total.max, total.sum));
+               normalizer(sink, total.max, total.sum));
 }
 
 /// The workspace holds partial results as [row of the output][split].
@@ -86,12 +90,21 @@ __device__ inline Vec4* workspace_row(const Arguments& arguments, std::int64_t r
          (row * arguments.plan.splits + split) * partial_vectors(arguments.padded_head_size);
 }
 
-/// Stores a thread's share of one of its two rows as a partial result.
+/// Stores a thread's share of one of its two rows as a partial result. If `is_even_first`, each 16
+/// columns of the sums hold the even elements and then the odd ones.
 template <int HeadSize>
 __device__ void store_partial(Vec4* row, const Accumulator<float, HeadSize>& sums, int half,
-                              float max, float sum) {
+                              float max, float sum, bool is_even_first = false) {
   const int lane_in_row = ptx::lane_id() % 4;
   if (lane_in_row == 0) row[0] = Partial{max, sum}.header();
+  if (is_even_first) {
+#pragma unroll
+    for (int step = 0; step < HeadSize / 16; ++step) {
+      const int at = 8 * step + 2 * half;
+      row[1 + 4 * step + lane_in_row] = {sums[at], sums[at + 4], sums[at + 1], sums[at + 5]};
+    }
+    return;
+  }
   auto* const pairs = reinterpret_cast<Array<float, 2>*>(row + 1) + lane_in_row;
 #pragma unroll
   for (int group = 0; group < HeadSize / 8; ++group) {
@@ -116,7 +129,7 @@ __device__ void finish_warp(const QueryTile& queries, const Softmax& softmax,
                     totals[half]);
       continue;
     }
-    const float factor = normalizer(problem, query.head, softmax.max(half), totals[half]);
+    const float factor = normalizer(sink_of(problem, query.head), softmax.max(half), totals[half]);
     const std::int64_t first = row * problem.value_size + ptx::lane_id() % 4 * 2;
 #pragma unroll
     for (int group = 0; group < HeadSize / 8; ++group) {

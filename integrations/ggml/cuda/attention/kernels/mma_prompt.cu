@@ -2,9 +2,10 @@
 // There is one buffer for keys and one for values: each fills while the other is multiplied.
 
 #include "block.cuh"
-#include "cache_loader.cuh"
+#include "cache_head.cuh"
 #include "cell_tiles.cuh"
 #include "epilogue.cuh"
+#include "packed_loader.cuh"
 #include "query_loader.cuh"
 #include "softmax.cuh"
 #include "warp_products.cuh"
@@ -37,8 +38,13 @@ __global__ __launch_bounds__(kThreads,
   CellTile<kCells> tile;
   const Pipeline pipeline;
   const auto fetch = [&](bool is_values) {
-    fetch_cells<T, kThreads, 1>(is_values ? shared.values : shared.keys,
-                                CacheHead(queries, is_values), tile, threadIdx.x);
+    auto& target = is_values ? shared.values : shared.keys;
+    const CacheHead cache(queries, is_values);
+    if (cache.is_packed<T>()) {
+      decode_cells<kThreads, 1>(target, cache, tile, threadIdx.x);
+    } else {
+      copy_cells<kThreads>(target, cache, tile, threadIdx.x);
+    }
     pipeline.commit();
   };
   bool has_tile = walk.next(tile);

@@ -18,7 +18,7 @@ struct SharedQueries {
 };
 
 /// A warp loads `Passes` runs of `kPassRows` rows, with eight elements of each run in each lane.
-/// Loading and storing are apart so that other loads can start between them.
+/// Finding, loading and storing the rows are apart, so that other work can lie between them.
 template <typename T, int HeadSize, int Passes>
 class QueryLoader {
   static constexpr int kRowLanes = HeadSize / kChunkElements;
@@ -32,16 +32,22 @@ class QueryLoader {
         first_row_(first_row),
         row_step_(row_step),
         end_row_(end_row) {
-    const bool is_f32 = problem_.q.type == Type::kF32;
 #pragma unroll
     for (int pass = 0; pass < Passes; ++pass) {
       const Query query = queries.query(row(pass));
-      const auto* const source = reinterpret_cast<const Chunk*>(
-          queries.rows_of(problem_.q, query.head) + query.token * problem_.q.row_stride);
+      sources_[pass] = reinterpret_cast<const Chunk*>(queries.rows_of(problem_.q, query.head) +
+                                                      query.token * problem_.q.row_stride) +
+                       (is_f32() ? 2 * chunk() : chunk());
+    }
+  }
+
+  __device__ void load() {
+#pragma unroll
+    for (int pass = 0; pass < Passes; ++pass) {
       const bool is_read = has(pass) && chunk() * kChunkElements < problem_.key_size;
       raw_[pass] = {};
-      if (is_read) raw_[pass][0] = source[is_f32 ? 2 * chunk() : chunk()];
-      if (is_read && is_f32) raw_[pass][1] = source[2 * chunk() + 1];
+      if (is_read) raw_[pass][0] = sources_[pass][0];
+      if (is_read && is_f32()) raw_[pass][1] = sources_[pass][1];
     }
   }
 
@@ -62,6 +68,7 @@ class QueryLoader {
   }
 
  private:
+  __device__ bool is_f32() const { return problem_.q.type == Type::kF32; }
   __device__ bool has(int pass) const { return first_row_ + pass * row_step_ < end_row_; }
   __device__ int row(int pass) const {
     return first_row_ + pass * row_step_ + ptx::lane_id() / kRowLanes;
@@ -69,7 +76,7 @@ class QueryLoader {
   __device__ static int chunk() { return ptx::lane_id() % kRowLanes; }
 
   __device__ Array<float, kChunkElements> widened(const Array<Chunk, 2>& raw) const {
-    if (problem_.q.type == Type::kF32) return bit_cast<Array<float, kChunkElements>>(raw);
+    if (is_f32()) return bit_cast<Array<float, kChunkElements>>(raw);
     if (problem_.q.type == Type::kF16) {
       return convert<float>(bit_cast<Array<half_t, kChunkElements>>(raw[0]));
     }
@@ -96,6 +103,7 @@ class QueryLoader {
   int first_row_;
   int row_step_;
   int end_row_;
+  const Chunk* sources_[Passes];
   Array<Chunk, 2> raw_[Passes];
 };
 
@@ -107,7 +115,9 @@ __device__ void stage_warp_queries(SharedQueries<kPromptQueries, HeadSize>& targ
   using Loader = QueryLoader<T, HeadSize, kPasses>;
 #pragma unroll 1
   for (int row = 0; row < kWarpQueries; row += kPasses * Loader::kPassRows) {
-    Loader(queries, first_row + row, Loader::kPassRows, INT_MAX).store(target);
+    Loader loader(queries, first_row + row, Loader::kPassRows, INT_MAX);
+    loader.load();
+    loader.store(target);
   }
 }
 

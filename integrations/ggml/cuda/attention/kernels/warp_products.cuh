@@ -12,7 +12,9 @@ __device__ Accumulator<float, Cells> multiply_keys(SharedTile<Rows, HeadSize>& q
                                                    unsigned query_row,
                                                    SharedTile<Cells, HeadSize>& keys) {
   const unsigned lane = ptx::lane_id();
-  Accumulator<float, Cells> scores{};
+  // Each `mma` waits for the last one into its columns, so a narrow tile keeps two sums.
+  constexpr int kSums = Cells == 16 ? 2 : 1;
+  Accumulator<float, Cells> scores[kSums]{};
 #pragma unroll
   for (int step = 0; step < HeadSize / 16; ++step) {
     FragmentA<T> a;
@@ -21,11 +23,15 @@ __device__ Accumulator<float, Cells> multiply_keys(SharedTile<Rows, HeadSize>& q
     for (int group = 0; group < Cells / 8; group += 2) {
       const Chunk b =
           ptx::ldmatrix<4>(&keys.at(8 * (group + lane / 16) + lane % 8, 2 * step + lane / 8 % 2));
-      mma(scores, group, a, FragmentB<T>{b[0], b[1]});
-      mma(scores, group + 1, a, FragmentB<T>{b[2], b[3]});
+      mma(scores[step % kSums], group, a, FragmentB<T>{b[0], b[1]});
+      mma(scores[step % kSums], group + 1, a, FragmentB<T>{b[2], b[3]});
     }
   }
-  return scores;
+  if constexpr (kSums == 2) {
+#pragma unroll
+    for (int i = 0; i < Cells / 2; ++i) scores[0][i] += scores[1][i];
+  }
+  return scores[0];
 }
 
 /// sums += weights V.

@@ -1,5 +1,6 @@
 // Attention for prompts on Hopper. One warpgroup fills a ring with tiles of keys and of values in
-// turn. It uses `cp.async` and not TMA, which could neither leave masked cells out nor decode.
+// turn, with two warps for each. It uses `cp.async` and not TMA, which could neither leave masked
+// cells out nor decode.
 //
 // Two more warpgroups have 64 queries each. A tile's softmax takes about as long as its products,
 // so it is hidden twice over, as in FlashAttention-3: a warpgroup weighs tile j while the tensor
@@ -9,9 +10,10 @@
 //     warpgroup 1   | softmax j-1  | QK j, PV j-1 | softmax j    | QK j+1, PV j |
 
 #include "block.cuh"
-#include "cache_loader.cuh"
+#include "cache_head.cuh"
 #include "cell_tiles.cuh"
 #include "epilogue.cuh"
+#include "packed_loader.cuh"
 #include "query_loader.cuh"
 #include "softmax.cuh"
 
@@ -19,6 +21,7 @@ namespace subtile::attention {
 namespace {
 
 constexpr int kWarpgroupThreads = 4 * kWarpSize;
+constexpr int kLoaderThreads = kWarpgroupThreads / 2;
 constexpr int kWarpgroupQueries = 4 * kWarpQueries;
 constexpr int kConsumers = kPromptQueries / kWarpgroupQueries;
 constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads;
@@ -37,7 +40,7 @@ constexpr int kFirstTurnBarrier = 2;
 template <int HeadSize>
 struct WgmmaStorage {
   static constexpr int kCells = tile_cells(Mainloop::kWgmma, HeadSize);
-  static constexpr int kStages = 4;  // Six are no faster.
+  static constexpr int kStages = 4;
 
   SharedTile<kCells, HeadSize> stages[kStages];
   SharedQueries<kPromptQueries, HeadSize> queries;
@@ -48,22 +51,33 @@ template <typename T, int HeadSize>
 __device__ void produce(WgmmaStorage<HeadSize>& shared, const Ring& ring,
                         const QueryTile& queries) {
   constexpr int kCells = WgmmaStorage<HeadSize>::kCells;
-  constexpr int kBatch = HeadSize == kMaxHeadSize ? 1 : 2;  // As many as its registers hold.
-  CellWalk<kCells> walk(queries, blockIdx.x, gridDim.x);
-  RingCursor at;
-  for (CellTile<kCells> tile; walk.next(tile);) {
-#pragma unroll 1
-    for (int is_values = 0; is_values < 2; ++is_values, ring.advance(at)) {
+  constexpr int kBatch = HeadSize == kMaxHeadSize ? 2 : 4;  // As many as its registers hold.
+  const bool is_values = __shfl_sync(kAllLanes, threadIdx.x / kLoaderThreads, 0);
+  const CacheHead cache(queries, is_values);
+  const unsigned thread = threadIdx.x % kLoaderThreads;
+  const auto fill_ring = [&](auto fill) {
+    CellWalk<kCells> walk(queries, blockIdx.x, gridDim.x);
+    RingCursor at{.stage = is_values};
+    for (CellTile<kCells> tile; walk.next(tile); ring.advance(at), ring.advance(at)) {
       ring.acquire(at);
-      fetch_cells<T, kWarpgroupThreads, kBatch>(shared.stages[at.stage],
-                                                CacheHead(queries, is_values), tile, threadIdx.x);
-      ptx::cp_async_mbarrier_arrive(ring.full(at).address());
+      fill(shared.stages[at.stage], tile);
+      ptx::fence_proxy_async_shared();
       ring.commit(at);
     }
+  };
+  // In one loop, the addresses that each kind of cache keeps would not fit the registers together.
+  if (cache.is_packed<T>()) {
+    fill_ring([&](auto& stage, const auto& tile) {
+      decode_cells<kLoaderThreads, kBatch>(stage, cache, tile, thread);
+    });
+  } else {
+    fill_ring([&](auto& stage, const auto& tile) {
+      const Pipeline pipeline;
+      copy_cells<kLoaderThreads>(stage, cache, tile, thread);
+      pipeline.commit();
+      pipeline.wait();
+    });
   }
-  const Pipeline pipeline;
-  pipeline.commit();
-  pipeline.wait();
 }
 
 template <typename T, int HeadSize>
@@ -84,7 +98,7 @@ class Consumer {
     CellWalk<kCells> walk(queries, blockIdx.x, gridDim.x);
     if (CellTile<kCells> tile; walk.next(tile)) {
       RingCursor keys;
-      await(keys);
+      ring_.wait(keys);
       start_scores(keys);
       softmax.prepare(tile);
       finish_scores<0>(keys);
@@ -96,7 +110,7 @@ class Consumer {
         const RingCursor values = after(keys);
         keys = after(values);
         ring_.wait(values);
-        await(keys);
+        ring_.wait(keys);
         take_turn();
         start_scores(keys);
         start_sums(values);
@@ -114,7 +128,7 @@ class Consumer {
       if (index_ == 0) take_turn();  // Leaves no arrival behind at the barrier.
 
       const RingCursor values = after(keys);
-      await(values);
+      ring_.wait(values);
       start_sums(values);
       finish_sums(values);
     }
@@ -125,12 +139,6 @@ class Consumer {
   __device__ RingCursor after(RingCursor at) const {
     ring_.advance(at);
     return at;
-  }
-
-  /// The producers never wait for their copies, so the fence that `wgmma` needs is on this side.
-  __device__ void await(RingCursor at) const {
-    ring_.wait(at);
-    ptx::fence_proxy_async_shared();
   }
 
   __device__ void release(RingCursor at) const {
@@ -200,7 +208,7 @@ __global__ __launch_bounds__(ptx::kHasSm90a ? kThreads : kWarpSize,
     auto& shared = shared_storage<WgmmaStorage<HeadSize>>();
     const QueryTile queries = QueryTile::of_block(arguments, kPromptQueries);
     const Ring ring(shared.barriers, WgmmaStorage<HeadSize>::kStages);
-    ring.init(ThisBlock{}, kWarpgroupThreads, kConsumerThreads / kWarpSize);
+    ring.init(ThisBlock{}, kLoaderThreads, kConsumerThreads / kWarpSize);
     __syncthreads();
     ptx::griddepcontrol_wait();
 
