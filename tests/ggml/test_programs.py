@@ -1,4 +1,4 @@
-"""llama.cpp's programs as a user runs them, through scripts/llama, which builds each on first use."""
+"""llama.cpp's programs as a user runs them: through scripts/llama, which builds each one."""
 
 import concurrent.futures
 import json
