@@ -261,6 +261,21 @@ void add_scales(std::vector<Encoding>& all) {
   }
 }
 
+/// Q2_K to Q6_K, which have a kernel of their own. Each meets every width of matrix.
+void add_k_quants(std::vector<Encoding>& all) {
+  for (int round = 0; round < 7; ++round) {
+    for (int bits = 2; bits <= 6; ++bits) {
+      const bool has_minimums = bits != 3 && bits != 6;
+      all.push_back({.bits = bits,
+                     .zero = has_minimums ? 0 : 1 << (bits - 1),
+                     .group = bits == 4 || bits == 5 ? 32 : 16,
+                     .scales = bits == 2 ? Scales::kUint4UnderF16 : Scales::kInt8UnderF16,
+                     .offsets = has_minimums ? Offsets::kMinimums : Offsets::kNone,
+                     .has_factors = round % 2 == 1});
+    }
+  }
+}
+
 void add_unscaled(std::vector<Encoding>& all) {
   for (const bool has_factors : {false, true}) {
     all.push_back({.zero = 128, .has_factors = has_factors});
@@ -285,6 +300,7 @@ void check_all() {
   add_tables(encodings);
   add_scales(encodings);
   add_unscaled(encodings);
+  add_k_quants(encodings);
   // The periods share no factor, so that every height of tile meets every kind of encoding.
   constexpr std::array kColumns = {293, 304, 100, 320, 530, 256, 271};
   constexpr std::array kBatches = {2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 17, 35};

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "cpu/kernels/codes.hpp"
+#include "cpu/kernels/k_quants.hpp"
 #include "cpu/kernels/quant_params.hpp"
 #include "cpu/kernels/quantize.hpp"
 
@@ -207,10 +208,7 @@ template <int kStep>
 void multiply(const DecodeParams& params, const Work& work) {
   auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
   const auto make_pass = [&](int runs) {
-    // One round of prefetches comes before the header, or the queue of misses would run dry between
-    // two calls.
-    Prefetcher prefetcher(work.next_weights, runs * (work.chunk.columns / kBlockColumns) + 1);
-    prefetcher.advance();
+    const Prefetcher prefetcher = start_prefetching(work, runs);
     const Offsets offsets = read_integer_header(params, work.chunk, scratch.quant);
     return Pass{params, work, scratch.quant, offsets, work.chunk.codes, prefetcher};
   };
@@ -229,6 +227,7 @@ template <int kStep>
 constexpr Routines kRoutines{sizeof(QuantizedRecord<kStep>), quantize<kStep>, multiply<kStep>};
 
 Routines select(const DecodeParams& params) {
+  if (const Routines* routines = find_k_quant<BiasedDot>(*params.layout)) return *routines;
   return params.step == kBlockColumns ? kRoutines<kBlockColumns> : kRoutines<kSmallestGroup>;
 }
 

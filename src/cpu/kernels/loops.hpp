@@ -89,6 +89,14 @@ class Prefetcher {
   std::uintptr_t span_bytes_;
 };
 
+/// The prefetcher for an integer kernel that goes `runs` times through a chunk's blocks. One round
+/// comes at once, or the queue of misses would run dry while the header is read.
+SUBTILE_CPU_INLINE Prefetcher start_prefetching(const Work& work, int runs) {
+  Prefetcher prefetcher(work.next_weights, runs * (work.chunk.columns / kBlockColumns) + 1);
+  prefetcher.advance();
+  return prefetcher;
+}
+
 /// Reads the memory and does nothing else, to measure its bandwidth.
 inline void read_memory(const std::byte* memory, std::int64_t bytes, ReadPattern pattern) {
   const std::int64_t stream_bytes = bytes / pattern.streams;

@@ -59,8 +59,13 @@ void quantize(const DecodeParams& params, const float* x, int columns, std::byte
   constexpr float kLargestCode = 127;
   auto& record = *reinterpret_cast<QuantizedRecord<kStep>*>(memory);
   auto* codes = reinterpret_cast<std::int8_t*>(record.vec4s);
+  // In one loop, a block's chain of dependent operations would be too long to overlap the next's.
+  float magnitudes[kChunkColumns / kBlockColumns];
   for (int block = 0; block < columns; block += kBlockColumns) {
-    const float largest = largest_magnitude(x + block);
+    magnitudes[block / kBlockColumns] = largest_magnitude(x + block);
+  }
+  for (int block = 0; block < columns; block += kBlockColumns) {
+    const float largest = magnitudes[block / kBlockColumns];
     // A reciprocal would be quicker, but overflows for tiny blocks.
     const float divisor = largest > 0 ? largest : 1;
     SUBTILE_CPU_UNROLL for (int step = 0; step < kBlockColumns; step += kStep) {

@@ -103,6 +103,9 @@ struct BiasedDot : Int16Sums {
   SUBTILE_CPU_INLINE static Floats finish(Words sums) {
     return to_floats(add_int16_pairs(as<__m256i>(sums)));
   }
+  SUBTILE_CPU_INLINE static Floats finish(Words sums, Words scales) {
+    return to_floats(as<Words>(_mm256_madd_epi16(as<__m256i>(sums), as<__m256i>(scales))));
+  }
 };
 
 /// Four instructions for 32 products: one operand must be unsigned, so its sign moves to x.

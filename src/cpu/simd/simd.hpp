@@ -15,6 +15,9 @@
 // `finish`, which gives the sums plus `kLift` as floats. `low` is the sum of x over the first two
 // columns of each vec4, and `high` over the others. x is in -127..127. `SignedDot` takes any signed
 // bytes and no bias. `BiasedDot` takes unsigned bytes that stand for `byte − bias`.
+//
+// A `BiasedDot` that sums in 16 bits may also have `finish(sums, scales)`, which first multiplies
+// each sum by the signed 16 bits beside it. The K-quants then get a kernel of their own.
 
 #include "cpu/simd/avx2.hpp"
 #include "cpu/simd/avx512.hpp"
