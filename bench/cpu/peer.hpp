@@ -37,7 +37,6 @@ class Library {
     if (handle_ == nullptr) throw Error(dlerror());
   }
 
-  const std::string& path() const { return path_; }
   bool has(const std::string& name) const { return dlsym(handle_, name.c_str()) != nullptr; }
 
   /// The arguments' types must be exactly those of the function.

@@ -200,18 +200,20 @@ Ggml::Ggml(const std::string& folder)
   Logger* const silence = [](int, const char*, void*) {};
   base_.call<void>("ggml_log_set", silence, static_cast<void*>(nullptr));
 
-  // Some packages compile the repacking kernels, yet leave their buffer type off the list that the
-  // back end consults. Adding it is all that ggml's own build option does.
-  auto& listed = cpu_.call<std::vector<void*>&>("_Z39ggml_backend_cpu_get_extra_buffer_typesv");
-  void* repacking = cpu_.call("_Z35ggml_backend_cpu_repack_buffer_typev");
-  if (std::ranges::count(listed, repacking) == 0) listed.push_back(repacking);
-  buffer_types_ = listed;
+  // The repacked and AMX layouts, where this build has them.
+  void* registry = cpu_.call("ggml_backend_cpu_reg");
+  void* list_layouts = base_.call("ggml_backend_reg_get_proc_address", registry,
+                                  static_cast<const char*>("ggml_backend_dev_get_extra_bufts"));
+  void* device = base_.call("ggml_backend_reg_dev_get", registry, std::size_t{0});
+  for (void** type = reinterpret_cast<void** (*)(void*)>(list_layouts)(device); *type != nullptr;
+       ++type) {
+    buffer_types_.push_back(*type);
+  }
   buffer_types_.push_back(base_.call("ggml_backend_cpu_buffer_type"));
 }
 
 std::string Ggml::name() const {
-  const char* version = base_.call<const char*>("ggml_version");  // Ollama's has none.
-  return cpu_.path().substr(cpu_.path().rfind('/') + 1) + " " + (version ? version : "");
+  return std::string("ggml ") + base_.call<const char*>("ggml_version");
 }
 
 int Ggml::type_of(const Format& format) const {
