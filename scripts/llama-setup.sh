@@ -7,8 +7,6 @@
 llama_pin=$root/integrations/ggml/llama-source.txt
 llama_source=$(realpath -m "${SUBTILE_LLAMA_SOURCE:-$root/build/llama/source-$(cksum <"$llama_pin" | cut -d' ' -f1)}")
 llama_build=$(realpath -m "${SUBTILE_LLAMA_BUILD:-$root/build/llama/build-$(cksum <<<"$llama_source" | cut -d' ' -f1)}")
-# What `configure` needs to build the plug-in and its tests.
-llama_options=("-DSUBTILE_LLAMA_SOURCE=$llama_source" "-DSUBTILE_LLAMA_BUILD=$llama_build")
 
 # pip checks the package against its hash, reads its metadata, and builds nothing.
 fetch_llama() {
@@ -48,5 +46,5 @@ compile_llama() {
 prepare_llama_tests() {
   configure_llama
   compile_llama ggml-cpu llama test-backend-ops
-  configure "${llama_options[@]}"
+  configure "-DSUBTILE_LLAMA_SOURCE=$llama_source" "-DSUBTILE_LLAMA_BUILD=$llama_build"
 }

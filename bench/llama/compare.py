@@ -34,7 +34,7 @@ def measure(is_stock: bool, model: Path, threads: int) -> list[float]:
     shared = ["-m", model, "-t", threads]
     lengths = ["-p", 512, "-n", 32, "-r", 2, "--no-warmup", "-o", "jsonl"]
     (prompt, generation), memory = run(is_stock, "llama-bench", *shared, *lengths)
-    lengths = ["-c", 2048, "-npp", 4, "-ntg", 32, "-npl", 8, "--output-format", "jsonl"]
+    lengths = ["-c", 2048, "-npp", 4, "-ntg", 16, "-npl", 8, "--output-format", "jsonl"]
     (batch,), _ = run(is_stock, "llama-batched-bench", *shared, *lengths)
     return [max(prompt["samples_ts"]), max(generation["samples_ts"]), batch["speed_tg"], memory]
 

@@ -61,8 +61,8 @@ def builder(reader, bare_machine):
 
 @pytest.mark.parametrize("page", sorted({block.page for block in blocks_in("sh").values()}))
 def test_shell(builder, build_dir, device_kinds, tmp_path, page):
-    # `scripts/test` is what runs this.
-    commands = [line for line in commands_of(page) if not line.startswith("scripts/test")]
+    # `scripts/test` is what runs this, and tests/ggml runs `scripts/llama` on real models.
+    commands = [line for line in commands_of(page) if not re.search("scripts/(test|llama)", line)]
     obstacles = {command: obstacle(command, device_kinds) for command in commands}
     script = "\n".join(shrink_shapes(line) for line in commands if not obstacles[line])
     if re.search(r"-lsubtile|--libs subtile", script):
