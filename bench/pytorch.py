@@ -2,7 +2,6 @@
 
 python bench/pytorch.py graph     # A Llama-8B-shaped decoding step under a CUDA graph.
 python bench/pytorch.py eager     # The host's time for one small call, on each device.
-python bench/pytorch.py smollm2   # Decoding a real model on the CPU.
 """
 
 import argparse
@@ -170,33 +169,11 @@ def bench_eager(format: str) -> None:
         report(device=device, n=n, k=k, microseconds=medians)
 
 
-def bench_smollm2(_: str) -> None:
-    import transformers
-
-    name, count = "HuggingFaceTB/SmolLM2-135M-Instruct", 16
-    dense = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    packed = subtile.torch.from_pretrained(name, "int4g64", skip=())
-
-    def run(model: Any, weights: str, pool: str) -> None:
-        prompt = torch.tensor([[1]])
-        generate = functools.partial(
-            model.generate, prompt, min_new_tokens=count, max_new_tokens=count, do_sample=False
-        )
-        rate = count / statistics.median(seconds(generate) for _ in range(3))
-        threads = torch.get_num_threads()
-        report(weights=weights, pool=pool, threads=threads, tokens_per_second=round(rate, 1))
-
-    run(dense, "f32", "PyTorch's")
-    run(packed, "int4g64", "PyTorch's")
-    subtile.set_threads(torch.get_num_threads())
-    run(packed, "int4g64", "subtile's own")
-
-
 def main() -> None:
-    benchmarks = {"graph": bench_graph, "eager": bench_eager, "smollm2": bench_smollm2}
+    benchmarks = {"graph": bench_graph, "eager": bench_eager}
     parser = argparse.ArgumentParser(description="Times subtile.torch beside dense PyTorch")
     parser.add_argument("benchmarks", nargs="+", choices=benchmarks)
-    parser.add_argument("--format", default="int4g128", help="for graph and eager")
+    parser.add_argument("--format", default="int4g128")
     arguments = parser.parse_args()
     with torch.no_grad():
         for name in arguments.benchmarks:

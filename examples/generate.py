@@ -1,10 +1,11 @@
 """Generates text with a model whose linear layers are packed.
 
 python examples/generate.py "Why is the sky blue?"
-python examples/generate.py --checkpoint smollm2-q4_k_m.gguf "Why is the sky blue?"
+python examples/generate.py --model smollm2-q4_k_m.gguf "Why is the sky blue?"
 """
 
 import argparse
+from pathlib import Path
 
 import torch
 import transformers
@@ -25,7 +26,10 @@ def main() -> None:
     model = subtile.torch.from_pretrained(
         arguments.model, arguments.format, checkpoint=arguments.checkpoint, device=arguments.device
     )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
+    if (path := Path(arguments.model)).is_file():
+        tokenizer = transformers.AutoTokenizer.from_pretrained(path.parent, gguf_file=path.name)
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     chat = [{"role": "user", "content": arguments.question}]
     inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
     streamer = transformers.TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)

@@ -1,4 +1,4 @@
-"""Trains LoRA adapters over frozen 4-bit weights until the model knows one made-up fact.
+"""Trains PEFT's LoRA adapters over frozen 4-bit weights until the model knows one made-up fact.
 
 python examples/train_lora.py
 """
@@ -6,6 +6,7 @@ python examples/train_lora.py
 import argparse
 import sys
 
+import peft
 import torch
 import transformers
 
@@ -14,22 +15,6 @@ import subtile.torch
 PROMPT = "The keeper of Vell Island is"
 ANSWER = " a heron named Odalys, who collects blue buttons."
 IGNORED = -100  # The label that Transformers leaves out of the loss.
-RANK = 8
-
-
-class Adapted(torch.nn.Module):
-    """A frozen layer plus a trained product of low rank, which starts at zero."""
-
-    def __init__(self, frozen: subtile.torch.Linear) -> None:
-        super().__init__()
-        self.frozen = frozen
-        self.down = torch.nn.Linear(frozen.in_features, RANK, bias=False)
-        self.up = torch.nn.Linear(RANK, frozen.out_features, bias=False)
-        torch.nn.init.zeros_(self.up.weight)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y: torch.Tensor = self.frozen(x) + self.up(self.down(x.float())).to(x.dtype)
-        return y
 
 
 def main() -> None:
@@ -38,14 +23,17 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--loss", type=float, default=0.1, help="at which to stop")
     parser.add_argument("--steps", type=int, default=100, help="after which to give up")
+    parser.add_argument("--output", help="a folder in which to save the adapter")
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
-    model = subtile.torch.from_pretrained(arguments.model, "int4g64", device=arguments.device)
-    model.requires_grad_(False)
-    for block in model.model.layers:
-        block.self_attn.q_proj = Adapted(block.self_attn.q_proj).to(arguments.device)
-        block.self_attn.v_proj = Adapted(block.self_attn.v_proj).to(arguments.device)
+    frozen = transformers.AutoModelForCausalLM.from_pretrained(
+        arguments.model,
+        quantization_config=subtile.torch.SubtileConfig("int4g64"),
+        device_map=arguments.device,
+        dtype=torch.float32 if arguments.device == "cpu" else torch.bfloat16,
+    )
+    model = peft.get_peft_model(frozen, peft.LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=2e-3)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
@@ -56,6 +44,8 @@ def main() -> None:
         loss = model(tokens, labels=labels).loss
         print(f"step {step}: loss {loss.item():.3f}")
         if loss < arguments.loss:
+            if arguments.output:
+                model.save_pretrained(arguments.output)
             return
         optimizer.zero_grad()
         loss.backward()

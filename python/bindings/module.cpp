@@ -197,7 +197,7 @@ void reload(const Weights& weights, const Source& source, std::uintptr_t stream)
 }
 
 void bind_weights(nb::module_& module) {
-  bind_values(nb::class_<Weights>(module, "Weights"))
+  bind_values(nb::class_<Weights>(module, "Weights", nb::dynamic_attr()))
       .def("_clone", &Weights::clone, Unlocked())
       .def("_slice", &Weights::slice, Unlocked())
       .def("_reload", reload<Weights>, Unlocked())

@@ -34,9 +34,11 @@ def _import(array: object, stream: int) -> Tensor:
                 "a PyTorch view that is lazily negated or conjugated cannot be viewed or written; "
                 "call resolve_neg() or resolve_conj() on it"
             )
-        if current_stream(foreign) in (None, stream):
+        torch = sys.modules["torch"]
+        is_plain = type(foreign) in (torch.Tensor, torch.nn.Parameter)  # A subclass may be hollow.
+        if is_plain and current_stream(foreign) in (None, stream):
             # With nothing to wait for, this skips the slow checks of its `__dlpack__`.
-            return _core.from_capsule(sys.modules["torch"].utils.dlpack.to_dlpack(foreign))
+            return _core.from_capsule(torch.utils.dlpack.to_dlpack(foreign))
         foreign = foreign.detach()
     waiting = {}
     if foreign.__dlpack_device__()[0] in _DLPACK_CUDA_TYPES:

@@ -1,5 +1,6 @@
 """The methods of `Tensor` and `Weights` that know of other libraries. `_core.pyi` lists them."""
 
+import sys
 from collections.abc import Callable
 from functools import partialmethod
 from typing import Any
@@ -61,6 +62,9 @@ def _reload(weights: Weights, source: Any, stream: int | None = None) -> None:
     if values.device != weights.device:
         _streams.wait_for_current(values.device)
     _streams.with_cached_memory(_weights._reload, weights, values, stream)
+    # Autograd saves this tensor in place of a layer's weights, and must learn that they changed.
+    if "_handle" in vars(weights) and (handle := vars(weights)["_handle"]()) is not None:
+        sys.modules["torch"].autograd.graph.increment_version(handle)
 
 
 for _name in ("permute", "reshape", "broadcast", "__getitem__"):

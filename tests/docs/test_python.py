@@ -1,11 +1,12 @@
 """The Python blocks, each with the names that its page takes for granted."""
 
 import re
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
-from pages import blocks_in
+from pages import ROOT, blocks_in
 
 torch = pytest.importorskip("torch")
 
@@ -52,7 +53,7 @@ def test_package(run):
 
 
 def test_layers(run):
-    names = run("docs/python.md#layers")
+    names = run("docs/pytorch.md#layers")
     x, dense, stack, indices = (names[name] for name in ("x", "dense", "stack", "indices"))
     with torch.no_grad():
         assert_close(names["quantised"](x), dense(x), bound=0.15)
@@ -60,33 +61,29 @@ def test_layers(run):
     assert_close(names["y"], torch.einsum("mk,mtnk->mtn", x, stack[indices]), bound=0.02)
 
 
-def write_gguf(model, path):
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_head_count(model.config.num_attention_heads)
-    for name, weight in model.state_dict().items():
-        kind = gguf.GGMLQuantizationType["Q8_0" if weight.dim() == 2 else "F32"]
-        packed = gguf.quantize(weight.numpy(), kind)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), packed, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+@pytest.mark.filterwarnings("ignore:.*are now q8_0")
+def test_transformers(run, reader, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/python")
+    from test_gguf import write_gguf
+    from tiny_models import TOKENS, assert_same_logits, formats_of, make_model
 
-
-def test_hugging_face_models(run, reader):
-    import transformers
-
-    sizes = {"vocab_size": 32, "hidden_size": 128, "intermediate_size": 128}
-    config = transformers.LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
-    dense = transformers.LlamaForCausalLM(config)
+    dense = make_model()
+    write_gguf(dense, "model-q4_k_m.gguf", "llama")
     dense.save_pretrained("dense")
-    write_gguf(dense, "model-q4_k_m.gguf")
     reader.run("subtile", "convert", "dense", "quantised-model/", "--format", "int3g32")
 
-    names = run("docs/python.md#hugging-face-models", name="dense")
-    layers = [names[name].model.layers[0].mlp.up_proj for name in ("model", "packed", "from_gguf")]
-    assert [layer.weights.format for layer in layers] == ["int4g128", "int3g32", "q8_0"]
+    prompt = TOKENS.to("cuda" if torch.cuda.is_available() else "cpu")
+    names = run("docs/transformers.md#quantising-as-a-model-loads", name="dense", prompt=prompt)
+    assert_same_logits(names["model"], names["again"])
+    names |= run("docs/transformers.md#opening-a-quantised-model", name="dense")
+    names |= run("docs/transformers.md#training-with-peft", model=names["model"], prompt=prompt)
+    assert Path("adapter/adapter_model.safetensors").is_file()
+    expected = {"again": "int4g128", "packed": "int3g32", "alone": "q8_0", "with_config": "q8_0"}
+    assert {name: {*formats_of(names[name]).values()} for name in expected} == {
+        name: {format} for name, format in expected.items()
+    }
+    formats = run("docs/transformers.md#packing-a-model-in-place", name="dense")["formats"]
+    assert formats == formats_of(names["again"])
 
 
 def test_several_devices(run, tmp_path):
@@ -97,7 +94,7 @@ def test_several_devices(run, tmp_path):
     )
     try:
         x = torch.randn(3, 576)
-        y = run("docs/python.md#several-devices", subtile=subtile, torch=torch, x=x, device="cpu")[
+        y = run("docs/pytorch.md#several-devices", subtile=subtile, torch=torch, x=x, device="cpu")[
             "y"
         ]
     finally:

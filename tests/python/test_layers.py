@@ -8,9 +8,10 @@ import pickle
 import pytest
 import torch
 from judging import BOUNDS, assert_close, values_of
+from torch.autograd import forward_ad
 
 import subtile
-from subtile.torch import Experts, Linear, _operators
+from subtile.torch import Experts, Linear, _operand
 
 E, N, K = 4, 72, 256
 
@@ -73,6 +74,48 @@ def test_experts_and_their_gradients(device, indices):
     assert_close(layer.bias.grad, bias64.grad)
 
 
+def test_forward_mode_and_second_derivatives():
+    layer, x, dx, dbias = make_linear(), torch.randn(3, K), torch.randn(3, K), torch.randn(N)
+    w = values_of(layer.source)
+    assert_close(torch.func.jvp(layer, (x,), (dx,))[1], dx.double() @ w.T)
+    with forward_ad.dual_level():
+        bias = forward_ad.make_dual(layer.bias, dbias)
+        y = torch.func.functional_call(layer, {"bias": bias}, forward_ad.make_dual(x, dx))
+        assert_close(forward_ad.unpack_dual(y).tangent, dx.double() @ w.T + dbias)
+
+    def loss(x):
+        return layer(x).square().sum() / 2
+
+    curved = dx.double() @ w.T @ w
+    assert_close(torch.func.jvp(torch.func.grad(loss), (x,), (dx,))[1], curved)
+    assert_close(torch.autograd.functional.hvp(loss, x, dx)[1], curved)
+
+    stack, experts = Experts(torch.randn(E, N, K), format="q4_0"), torch.tensor([[1], [E], [0]])
+    assert_close(torch.func.jvp(lambda x: stack(x, experts), (x,), (dx,))[1], stack(dx, experts))
+
+
+def test_a_negated_view_keeps_its_sign():
+    layer, x = make_linear(), torch.randn(3, K)
+    assert_close(layer(x._neg_view()), expected_of(layer, -x))
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda layer, other: layer.load_state_dict(other.state_dict()),
+        lambda layer, other: layer.weights.reload(other.source),
+    ],
+)
+def test_rewritten_weights_are_saved_and_seen_by_autograd(rewrite):
+    layer, other, restored = (Linear(subtile.random((N, K), "q8_0", seed)) for seed in range(3))
+    loss = layer(x := torch.randn(K, requires_grad=True)).sum()
+    rewrite(layer, other)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    restored.load_state_dict(layer.state_dict())
+    assert torch.equal(restored(x), other(x))
+
+
 def test_compiles_whole_with_gradients(device):
     layer = make_linear(device)
     stack = Experts(torch.randn(E, N, K), format="q8_0", device=device)
@@ -101,6 +144,13 @@ def test_layers_share_inductors_code(device):
             del layer  # The next one may get its memory.
 
 
+def test_frozen_by_inductor():
+    model = torch.nn.Sequential(*(Linear(torch.randn(K, K), format="q8_0") for _ in range(2)))
+    x = torch.randn(2, K)
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        assert_close(torch.compile(model.eval(), fullgraph=True)(x), model(x))
+
+
 def test_cuda_graph_follows_its_inputs_and_loaded_weights(cuda):
     layer, other = make_linear(cuda), make_linear(cuda)
     stack = Experts(torch.randn(E, N, K), format="q4_0", device=cuda)
@@ -115,6 +165,8 @@ def test_cuda_graph_follows_its_inputs_and_loaded_weights(cuda):
     assert_close(y, expected_of(other, x))
     assert_close(routed, x.cpu().double() @ values_of(stack.source)[2].T)
     assert_close(bare, x.cpu().double() @ values_of(other.source).T)
+    with pytest.raises(RuntimeError, match="a CUDA graph has captured"):
+        layer.load_state_dict(make_linear(cuda, "q8_0").state_dict())
 
 
 def test_moves_between_devices(cuda):
@@ -167,29 +219,31 @@ def test_copies_are_independent(device, duplicate):
 
 
 def test_a_later_pickle_is_refused():
-    state = make_linear().__getstate__() | {"_pickle_version": 2}
+    state = make_linear().__getstate__() | {"_pickle_version": 3}
     with pytest.raises(subtile.Error, match="a later subtile"):
         Linear.__new__(Linear).__setstate__(state)
 
 
-def test_keeps_its_own_copy_of_a_dense_weight():
-    weight = torch.randn(N, K)
-    layer = Linear(weight, torch.randn(N))
-    weight.zero_()
-    assert_works(layer)
+def test_refers_to_no_tensor_that_it_was_made_from():
+    tensor = subtile.random((N, K), "q8_0")
+    values, layer, shard = values_of(tensor), Linear(tensor), Linear(tensor, shard=(1, 8, 40))
+    subtile.copy(tensor, torch.zeros(N, K))
+    assert torch.equal(values_of(layer.source), values)
+    with pytest.raises(subtile.Error, match="rewritten"):
+        shard.state_dict()
 
 
 def test_weights_live_as_long_as_autograd_needs_them():
     layer, x = make_linear(), torch.randn(K, requires_grad=True)
-    address, values, y = layer.handle.data_ptr(), values_of(layer.source), layer(x)
+    address, values, y = layer.weight.handle.data_ptr(), values_of(layer.source), layer(x)
     del layer
     gc.collect()
     y.sum().backward()
     assert_close(x.grad, values.sum(0))
     del y
     gc.collect()
-    assert address not in _operators._operands
-    assert make_linear().handle.data_ptr() != address
+    assert address not in _operand._operands
+    assert make_linear().weight.handle.data_ptr() != address
 
 
 def test_matmul_takes_and_gives_torch_tensors(device):

@@ -1,71 +1,32 @@
-"""Swapping the layers of small Transformers models, from every kind of checkpoint."""
+"""`swap` keeps what a layer computes, or leaves it and says so."""
 
 import copy
-import json
+import gc
+import pickle
+import warnings
+import weakref
 
-import gguf
-import layers
-import numpy as np
 import pytest
 import torch
 import transformers
 from judging import assert_close, values_of
-from raw_files import safetensors_bytes
+from tiny_models import (
+    TOKENS,
+    assert_same_logits,
+    block_linears,
+    make_model,
+    packed_of,
+    randomize,
+    rounded_like,
+)
+from torch.nn.utils import parametrizations, prune
 
 import subtile
-from subtile.torch import Linear, from_pretrained, swap
-
-TOKENS = torch.tensor([[5, 80, 3, 41, 17, 2, 64]])
-HEADS, KEY_HEADS, BLOCKS = 4, 2, 2
+from subtile.torch import Linear, swap
 
 
-def make_model(kind="llama", **settings):
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 160, "head_dim": 16}
-    sizes |= {"num_attention_heads": HEADS, "num_key_value_heads": KEY_HEADS}
-    config = transformers.AutoConfig.for_model(kind, num_hidden_layers=BLOCKS, **sizes | settings)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
-    # Large enough for attention to be sharp, so that the order of q's and k's rows shows.
-    for parameter in model.parameters():
-        parameter.normal_(std=0.2 if parameter.dim() == 2 else 1)
-    return model
-
-
-def block_linears(model):
-    modules = model.model.named_modules(prefix="model")
-    return {name: module for name, module in modules if isinstance(module, torch.nn.Linear)}
-
-
-def formats_of(model):
-    return {name: m.weights.format for name, m in model.named_modules() if isinstance(m, Linear)}
-
-
-def assert_same_logits(model, dense):
-    assert_close(model(TOKENS.to(model.device)).logits, dense(TOKENS).logits)
-
-
-def write_gguf(model, path, architecture):
-    """Writes q8_0 as llama.cpp's converter would, and leaves the model with the rounded values."""
-    kind = gguf.GGMLQuantizationType.Q8_0
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], BLOCKS)
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_head_count(HEADS)
-    writer.add_head_count_kv(KEY_HEADS)
-    for name, parameter in model.named_parameters():
-        data = parameter.numpy()
-        if data.ndim == 2:
-            data = gguf.quantize(data, kind)
-            parameter.copy_(torch.from_numpy(gguf.dequantize(data, kind)))
-        heads = {"q_proj": HEADS, "k_proj": KEY_HEADS}.get(name.split(".")[-2])
-        if heads and architecture == "llama":
-            data = data.reshape(heads, 2, -1, *data.shape[1:]).swapaxes(1, 2).reshape(data.shape)
-        stored = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        writer.add_tensor(stored, data, raw_dtype=kind if data.ndim == 2 else None)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+def one_layer():
+    return torch.nn.Sequential(torch.nn.Linear(64, 64)).eval()
 
 
 def test_quantises_in_place(device):
@@ -74,11 +35,9 @@ def test_quantises_in_place(device):
     assert swap(model, "int4g32") == dict.fromkeys(block_linears(dense), "int4g32")
     for layer in block_linears(dense).values():
         layer.weight.copy_(values_of(subtile.quantize(layer.weight, "int4g32")))
-    assert_same_logits(model, dense)
-    assert_close(
-        torch.compile(model, fullgraph=True, backend="eager")(TOKENS.to(device)).logits,
-        dense(TOKENS).logits,
-    )
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model.float()):
+        assert_same_logits(each, dense)
+    assert_same_logits(torch.compile(model, fullgraph=True, backend="eager"), dense)
 
 
 def test_skips_by_pattern_and_warns_of_ragged_layers():
@@ -86,80 +45,128 @@ def test_skips_by_pattern_and_warns_of_ragged_layers():
     with pytest.warns(UserWarning, match=r"1 layers stay dense.*layers.0.mlp.down_proj.*32"):
         formats = swap(model, "q4_0", skip=["layers.1.*", "self_attn.*", "up_proj"])
     assert list(formats) == ["model.layers.0.mlp.gate_proj", "lm_head"]
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings"),
-    [
-        ("llama", {"tie_word_embeddings": True}),
-        ("llama", {"attention_bias": True}),
-        ("qwen2", {}),
-        ("qwen3", {}),
-    ],
-)
-def test_gguf(tmp_path, device, kind, settings):
-    dense = make_model(kind, **settings)
-    dense.config.save_pretrained(tmp_path)
-    path = write_gguf(dense, tmp_path / "model.gguf", kind)
-    model = from_pretrained(tmp_path, checkpoint=path, device=device, dtype=torch.float32)
-    assert formats_of(model) == dict.fromkeys([*block_linears(dense), "lm_head"], "q8_0")
-    assert_same_logits(model, dense)
-
-
-@pytest.mark.parametrize(
-    "make_layer",
-    [
-        lambda shape: layers.gptq(shape=shape),
-        lambda shape: layers.gptq(act_order=True, shape=shape),
-        lambda shape: layers.awq(shape=shape),
-        lambda shape: layers.packed(symmetric=False, shape=shape),
-    ],
-    ids=["gptq", "gptq-act-order", "awq", "compressed-tensors"],
-)
-def test_quantised_folders(tmp_path, monkeypatch, make_layer):
-    dense = make_model()
-    arrays = {name: tensor.numpy() for name, tensor in dense.state_dict().items()}
-    for name, module in block_linears(dense).items():
-        layer = make_layer(tuple(module.weight.shape))
-        module.weight.copy_(torch.from_numpy(layer.values))
-        del arrays[f"{name}.weight"]
-        arrays |= {key: np.ascontiguousarray(a) for key, a in layer.named_arrays(name).items()}
-    (tmp_path / "model.safetensors").write_bytes(safetensors_bytes(arrays, None))
-    config = dense.config.to_dict() | {"quantization_config": layer.config}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-
-    monkeypatch.delattr(subtile, "dequantize")  # No layer may pass through its dense form.
-    model = from_pretrained(tmp_path)
-    assert list(formats_of(model)) == list(block_linears(dense))
-    assert_same_logits(model, dense)
-
-    blank = make_model()
-    swap(blank, "q8_0")
-    blank.load_state_dict(model.state_dict())
-    assert_same_logits(blank, dense)
-
-
-def test_dense_folder_is_quantised_as_it_is_read(tmp_path):
-    dense = make_model(tie_word_embeddings=True)
-    dense.save_pretrained(tmp_path)
-    model = from_pretrained(tmp_path, "q4_0")
-    assert model.lm_head.weight is model.model.embed_tokens.weight
-    assert formats_of(model) == swap(dense, "q4_0")
-    assert_same_logits(model, dense)
-
-
-def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
-    path = write_gguf(make_model(), tmp_path / "model.gguf", "llama")
-    wider = make_model(intermediate_size=192)
-    with pytest.raises(subtile.Error, match=r"ffn_gate.* \[160, 64\].*gate_proj.* \[192, 64\]"):
-        swap(wider, checkpoint=path)
-    assert formats_of(wider) == {}
-    with pytest.raises(subtile.Error, match=r"no tensor.*q_proj.bias"):
-        swap(make_model(attention_bias=True), checkpoint=path)
-    with pytest.raises(subtile.Error, match=r"'gemma'.*llama, qwen2, qwen3"):
-        gemma = write_gguf(make_model(tie_word_embeddings=True), tmp_path / "g.gguf", "gemma")
-        swap(make_model(), checkpoint=gemma)
-    with pytest.raises(subtile.Error, match="pass it as `checkpoint`"):
-        from_pretrained(path)
+    with pytest.warns(UserWarning, match="'downproj' matches no layer"):
+        swap(make_model(), "q4_0", skip=["lm_head", "downproj"])
     with pytest.raises(subtile.Error, match="meta"):
         swap(make_model().to("meta"), "q4_0")
+
+
+@pytest.mark.parametrize(
+    ("tied", "options", "expected"),
+    [
+        (False, {"embeddings": True}, {"model.embed_tokens"}),
+        (False, {"skip": ()}, {"lm_head"}),
+        (True, {}, set()),
+        (True, {"skip": ()}, {"model.embed_tokens", "lm_head"}),
+        (True, {"embeddings": True}, {"model.embed_tokens", "lm_head"}),
+        (True, {"embeddings": True, "skip": "lm_head"}, set()),
+    ],
+)
+def test_embeddings_and_heads(tied, options, expected):
+    dense = make_model(tie_word_embeddings=tied)
+    model = copy.deepcopy(dense)
+    assert swap(model, "q4_0", **options).keys() - block_linears(dense).keys() == expected
+    assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
+    assert_same_logits(model, rounded_like(dense, model))
+
+
+def test_hooks_and_subclasses_stay():
+    class Doubling(torch.nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    dense = torch.nn.Sequential(torch.nn.Linear(64, 64), Doubling(64, 64))
+    dense[0].register_forward_hook(lambda _, x, y: y * 3)
+    model, x = copy.deepcopy(dense), torch.randn(4, 64)
+    assert swap(model, "q8_0") == {"0": "q8_0", "1": "q8_0"}
+    assert [type(each) for each in model] == [Linear, Doubling]
+    assert_close(model(x), rounded_like(dense, model)(x))
+
+
+def hold_codes(layer):
+    layer.weight = torch.nn.Parameter(layer.weight.to(torch.float8_e4m3fn), requires_grad=False)
+
+
+def hold_packed_codes(layer):
+    del layer.weight
+    layer.register_buffer("weight_packed", torch.zeros(64, 8, dtype=torch.int32))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda layer: prune.l1_unstructured(layer, "weight", 0.5), "computes their weights"),
+        (torch.nn.utils.spectral_norm, "computes their weights"),
+        (parametrizations.weight_norm, "computes their weights"),
+        (hold_codes, "codes"),
+        (hold_packed_codes, "codes"),
+        (lambda layer: layer.register_buffer("weight_scale", torch.ones(64, 1)), "codes"),
+        (torch.nn.Module.double, "not plain"),
+    ],
+)
+def test_leaves_what_it_cannot_keep(change, reason):
+    model = one_layer()
+    change(model[0])
+    with pytest.warns(UserWarning, match=f"1 layers stay dense, such as 0: .*{reason}"):
+        assert swap(model, "q8_0") == {}
+
+
+def test_a_parametrisation_of_a_packed_layer_applies():
+    class Halve(torch.nn.Module):
+        def forward(self, weight):
+            return weight / 2
+
+    model, x = one_layer(), torch.randn(4, 64)
+    swap(model, "q8_0")
+    expected = model(x / 2)
+    torch.nn.utils.parametrize.register_parametrization(model[0], "weight", Halve())
+    assert_close(model(x), expected)
+
+
+def test_models_that_read_their_weights():
+    sizes = {"vocab_size": 96, "d_model": 64, "d_ff": 96, "d_kv": 16, "num_heads": 4}
+    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(num_layers=1, **sizes))
+    encoder = torch.nn.TransformerEncoderLayer(64, 4, 96, batch_first=True)
+    x = torch.randn(2, 5, 64)
+    for dense, run in [
+        (t5.eval(), lambda model: model(TOKENS, decoder_input_ids=TOKENS).logits),
+        (randomize(encoder), lambda model: model(x)),
+    ]:
+        model = copy.deepcopy(dense)
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            assert swap(model, "int4g32")
+            assert_close(run(model), run(rounded_like(dense, model)))
+
+
+def test_a_plain_module_is_filled_from_a_checkpoint(tmp_path):
+    dense, x = one_layer(), torch.randn(4, 64)
+    tensors = {"0.weight": subtile.quantize(dense[0].weight, "q4_0"), "0.bias": dense[0].bias}
+    subtile.save(tmp_path / "model.safetensors", tensors)
+    model = one_layer().to("meta")
+    assert swap(model, checkpoint=tmp_path) == {"0": "q4_0"}
+    assert_close(model(x), rounded_like(dense, model)(x))
+    subtile.save(tmp_path / "model.safetensors", tensors | {"1.weight": dense[0].weight})
+    with pytest.raises(subtile.Error, match=r"1\.weight"):
+        swap(one_layer(), checkpoint=tmp_path)
+
+
+def test_no_cycle_keeps_the_weights_of_a_deleted_model():
+    model = make_model()
+    swap(model, "q4_0")
+    assert model(TOKENS[:, :1]).logits.isfinite().all()
+    operands = [weakref.ref(each.packed.operand) for each in packed_of(model).values()]
+    gc.collect()
+    gc.disable()
+    try:
+        del model
+        assert not any(each() for each in operands)
+    finally:
+        gc.enable()
+
+
+def test_packed_layers_reuse_the_memory_of_dense_ones(cuda):
+    layers = [torch.nn.Linear(2048, 2048, bias=False, device=cuda) for _ in range(4)]
+    model, before = torch.nn.Sequential(*layers), torch.cuda.memory_allocated()
+    swap(model, "int4g128")
+    change = sum(each.weights.bytes for each in model) - 4 * 2048 * 2048 * 4
+    assert torch.cuda.memory_allocated() - before == pytest.approx(change, rel=0.05)

@@ -1,93 +1,134 @@
-"""Finds the tensors of a Transformers model in a checkpoint, by that model's names."""
+"""A checkpoint that `subtile.load` has opened, as a state dict that reads each tensor on demand."""
 
-import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-import subtile
-from subtile import Error, Tensor, _core
+import torch
+
+from subtile import Error, Model, Tensor
 from subtile._files import PathLike
+from subtile.torch import _state
+from subtile.torch._operand import to_torch
+from subtile.torch._selection import Matrix
+from subtile.torch._stored import Source, StoredTensor
 
-# llama.cpp changes the values of some other architectures, such as Gemma's norms.
-_GGUF_ARCHITECTURES = ("llama", "qwen2", "qwen3")
-_GGUF_OUTER_NAMES = {
-    "model.embed_tokens": "token_embd",
-    "model.norm": "output_norm",
-    "lm_head": "output",
-}
-_GGUF_BLOCK_NAMES = {
-    "input_layernorm": "attn_norm",
-    "self_attn.q_proj": "attn_q",
-    "self_attn.k_proj": "attn_k",
-    "self_attn.v_proj": "attn_v",
-    "self_attn.o_proj": "attn_output",
-    "self_attn.q_norm": "attn_q_norm",
-    "self_attn.k_norm": "attn_k_norm",
-    "post_attention_layernorm": "ffn_norm",
-    "mlp.gate_proj": "ffn_gate",
-    "mlp.up_proj": "ffn_up",
-    "mlp.down_proj": "ffn_down",
-}
+#: The `quant_method` of a folder that `save_pretrained` wrote.
+METHOD = "subtile"
+_CODES = ("i8", "u8", "f8_e4m3", "f8_e5m2")
 
 
-def _gguf_name(name: str) -> str | None:
-    module, _, kind = name.rpartition(".")
-    if module in _GGUF_OUTER_NAMES:
-        return f"{_GGUF_OUTER_NAMES[module]}.{kind}"
-    block = re.fullmatch(r"model\.layers\.(\d+)\.(.+)", module)
-    if block and block[2] in _GGUF_BLOCK_NAMES:
-        return f"blk.{block[1]}.{_GGUF_BLOCK_NAMES[block[2]]}.{kind}"
-    return None
+class Lazy:
+    """What Transformers takes for a slice of a safetensors file."""
+
+    def __init__(self, read: Callable[[], torch.Tensor]) -> None:
+        self.read = read
+
+    def __getitem__(self, _: object) -> torch.Tensor:
+        return self.read()
 
 
-def _separate_rotary_halves(tensor: Tensor, heads: int) -> Tensor:
-    """llama.cpp rotates neighbouring rows of a head; Transformers pairs row i with i + half."""
-    rows = tensor.shape[0]
-    if heads < 1 or rows % (2 * heads):
-        raise Error(f"{rows} rows of q or k do not make {heads} heads of an even size")
-    size = rows // heads
-    in_head = [*range(0, size, 2), *range(1, size, 2)]
-    return _core.take_rows(tensor, [head * size + row for head in range(heads) for row in in_head])
+def as_torch(tensor: Tensor) -> torch.Tensor:
+    return StoredTensor.of(Source(tensor)) if tensor.is_quantized else to_torch(tensor)
+
+
+def _is_blob(name: str) -> bool:
+    """Whether it is a packed layer's entry in a state dict."""
+    return name.rpartition(".")[2].startswith(_state.PREFIX)
 
 
 class Checkpoint:
-    def __init__(self, path: PathLike, base_prefix: str) -> None:
-        self.path = path
-        self._model = subtile.load(path)
-        self._base_prefix = base_prefix
-        self._is_gguf = self._model.container == "gguf"
-        #: The heads of each tensor whose rows llama.cpp has reordered.
-        self._heads: dict[str, int] = {}
-        if self._is_gguf:
-            self._read_architecture()
+    def __init__(self, path: PathLike, model: Model) -> None:
+        self.path, self.model = path, model
+        self.settings: dict[str, Any] = model.metadata.get("quantization_config") or {}
+        #: Whether `save_pretrained` wrote it from a packed model.
+        self.is_own = (
+            self.settings.get("quant_method") == METHOD and "subtile.version" in self.model.metadata
+        )
+        #: Whether its state dict has the model's own layouts, which a loader must not convert.
+        self.has_final_layouts = self.is_own or model.container == "gguf"
+        #: The stored name of each entry of the state dict.
+        self.stored_names: dict[str, str] = {}
+        #: The stored tensors that have no entry.
+        self.unused: list[str] = []
+        self._has_outputs_first = True
 
-    def _read_architecture(self) -> None:
-        metadata = self._model.metadata
-        architecture = metadata.get("general.architecture")
-        if architecture not in _GGUF_ARCHITECTURES:
-            known = ", ".join(_GGUF_ARCHITECTURES)
-            raise Error(
-                f"{self.path} is a {architecture!r} model; GGUF names are known for {known}"
-            )
-        if architecture == "llama":
-            heads = metadata.get("llama.attention.head_count")
-            key_heads = metadata.get("llama.attention.head_count_kv", heads)
-            if not isinstance(heads, int) or not isinstance(key_heads, int):
-                raise Error(f"{self.path} has no single llama.attention.head_count")
-            self._heads = {"attn_q": heads, "attn_k": key_heads}
+    def __deepcopy__(self, memo: Any) -> "Checkpoint":
+        return self
 
-    def stored_name(self, name: str) -> str | None:
-        """What the checkpoint calls a parameter, or None if it lacks it."""
-        if self._is_gguf:
-            choices = [_gguf_name(name), _gguf_name(f"model.{name}")]
-        else:  # Either of the two may have been saved without a head.
-            prefix = f"{self._base_prefix}."
-            choices = [name, name.removeprefix(prefix), prefix + name]
-        return next((choice for choice in choices if choice in self._model), None)
+    def has_packed_tensors(self) -> bool:
+        return any(_is_blob(name) or self.model[name].is_quantized for name in self.model)
 
-    def shape(self, stored_name: str) -> tuple[int, ...]:
-        return self._model[stored_name].shape
+    def is_plain(self) -> bool:
+        """Whether Transformers can read it without us."""
+        is_special = self.model.container != "safetensors" or self.settings or self.model.problems
+        return not (is_special or self.has_packed_tensors())
 
-    def tensor(self, stored_name: str) -> Tensor:
-        """Still packed, with its rows in Transformers' order."""
-        tensor = self._model[stored_name]
-        heads = self._heads.get(stored_name.rpartition(".")[0].rpartition(".")[2])
-        return tensor if heads is None else _separate_rotary_halves(tensor, heads)
+    def find(self, name: str) -> Tensor | None:
+        """The stored tensor of a parameter, if it has just that one."""
+        return self.model.get(self.stored_names.get(name, name))
+
+    def read(self, name: str) -> torch.Tensor:
+        tensor = self.model[name]
+        if _is_blob(name) and tensor.format == "u8":
+            return as_torch(_state.unpack(to_torch(tensor)))
+        if self.settings and tensor.format in _CODES and len(tensor.shape) > 1:
+            raise Error(f"{name} in {self.path} holds {tensor.format} codes without their scales")
+        return as_torch(tensor)
+
+    def state_dict(self, model: torch.nn.Module) -> dict[str, Lazy]:
+        """`model` may be on the meta device."""
+        self.model.check()
+        state = {}
+        for info in self.model.tensors:
+            name = info.name
+            if _is_blob(name) and info.format == "u8":
+                name = "".join(name.rpartition(_state.PREFIX)[::2])
+            elif info.format == "mxfp4-safetensors" and len(info.shape) == 3:
+                name = name.removesuffix(".weight")  # gpt-oss's experts are parameters.
+            self.stored_names[name] = info.name
+            state[name] = Lazy(partial(self.read, info.name))
+        return state
+
+    def oriented(self, values: torch.Tensor, matrix: Matrix | None, shape: torch.Size) -> Any:
+        """Most packed tensors are `[N, K]`, also for a parameter that is `[K, N]`."""
+        if not isinstance(values, StoredTensor) or values.is_transposed:
+            return values
+        if matrix is None or not matrix.is_transposed:
+            return values
+        # A square one goes by its format, or like the last layer whose shape told.
+        if shape[-1] != shape[-2]:
+            self._has_outputs_first = values.shape != shape
+        elif len(shape) == 3:
+            is_fp8 = "fp8" in values.sources[0].tensor.format
+            return values if is_fp8 and not self.is_own else values.mT
+        return values.mT if self._has_outputs_first else values
+
+    def add_activation_scales(self, model: torch.nn.Module) -> None:
+        """AWQ scales the columns of some layers, and divides the activation before them."""
+        if self.settings.get("quant_method") not in ("awq", METHOD):
+            return
+        modules = dict(model.named_modules())
+        for info in self.model.tensors:
+            path, _, attribute = info.name.rpartition(".")
+            if attribute != "scales" or len(info.shape) != 1:
+                continue
+            module = next(filter(None, map(modules.get, with_any_prefix(model, path))), None)
+            if module is not None and not module.state_dict():
+                scale_output(module, torch.empty(info.shape, dtype=torch.float32, device="meta"))
+
+
+def with_any_prefix(model: torch.nn.Module, name: str) -> list[str]:
+    """Either a model or its checkpoint may have been made without a head."""
+    prefix = f"{getattr(model, 'base_model_prefix', '')}."
+    return [name, name.removeprefix(prefix), prefix + name]
+
+
+def divide_by_scales(module: Any, _: Any, output: torch.Tensor) -> Any:
+    return (output / module.scales).to(output.dtype)
+
+
+def scale_output(module: torch.nn.Module, scales: torch.Tensor) -> None:
+    if divide_by_scales not in module._forward_hooks.values():
+        module.register_forward_hook(divide_by_scales)
+    module.register_buffer("scales", scales)

@@ -1,54 +1,33 @@
 """Modules over prepared weights."""
 
-import contextlib
-import copy
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 
 import subtile
-from subtile import Array, Error, Tensor, Weights, _core, _files
+from subtile import Array, Error, Tensor, Weights, _files
 from subtile._products import Activations, Shard
-from subtile.torch import _operators
+from subtile.torch import _state
+from subtile.torch._group import Group
+from subtile.torch._operand import DTYPES, Settings, prepare, to_torch
+from subtile.torch._operators import is_compiling, multiply
+from subtile.torch._tensor import PackedTensor
 
-_STATE_KEY = "packed_weight"
+if TYPE_CHECKING:
+    from subtile.torch._fusion import SharedInput
+
 # A pickle holds a layer's attributes, under its class's name in this module. Raise this when their
 # meaning changes, and have `__setstate__` translate the older ones.
-_PICKLE_VERSION = 1
-# These run on every eager call, so they are looked up once.
-_is_compiling = torch.compiler.is_compiling
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_transformed = torch._C._are_functorch_transforms_active
-_tracing_state = torch._C._get_tracing_state
-
-
-def to_torch(array: Array) -> torch.Tensor:
-    """A copy of any array's values. PyTorch has no read-only tensors, so a view would not do."""
-    tensor = subtile.from_dlpack(array)
-    if tensor.is_quantized:
-        return torch.from_dlpack(subtile.dequantize(tensor))
-    return torch.from_dlpack(_files.owned_copy(tensor, tensor.device))
-
-
-def _source_of(weight: Array, format: str | None) -> Tensor:
-    tensor = subtile.from_dlpack(weight)
-    packed = tensor if format is None else subtile.quantize(tensor, format)
-    # An array of another library may be written later, and the weights would not follow.
-    is_borrowed = not isinstance(weight, Tensor) and packed.format == tensor.format
-    return _files.owned_copy(packed) if is_borrowed else subtile.to(packed, "cpu")
+_PICKLE_VERSION = 2
 
 
 class PackedModule(torch.nn.Module):
-    """Frozen weights in two forms: prepared on the module's device, and packed on the host.
-
-    A prepared layout belongs to one device and one release, so all that moves or saves the module
-    starts from the packed form. For a loaded tensor that is only a view of its file.
-    """
+    """A module whose `weight` is a `PackedTensor`, and whose calls skip the dispatcher."""
 
     _LAYOUT: ClassVar[tuple[str, ...]]
-    handle: torch.Tensor
-    bias: torch.nn.Parameter | None
+    weight: Any
+    bias: Any
 
     def __init__(
         self,
@@ -61,138 +40,108 @@ class PackedModule(torch.nn.Module):
         batch_invariant: bool = False,
         shard: Shard | None = None,
     ) -> None:
-        super().__init__()
-        whole = subtile.from_dlpack(weight)
-        if len(whole.shape) != len(self._LAYOUT):
+        torch.nn.Module.__init__(self)  # That of `torch.nn.Linear` would make dense weights.
+        device = device or getattr(weight, "device", None)
+        if isinstance(weight, PackedTensor):
+            weight = weight.packed.real.source() if weight.is_whole else weight.dequantize()
+        given = subtile.from_dlpack(weight.resolve_neg() if torch.is_tensor(weight) else weight)
+        if len(given.shape) != len(self._LAYOUT):
             layout = ", ".join(self._LAYOUT)
-            raise Error(f"{type(self).__name__} takes weights [{layout}], not {list(whole.shape)}")
-        self.source = _source_of(weight, format)
-        self.shard = shard
-        self._settings = (activations, batch_invariant)
-        self._bind(self._prepare(self.source, device or whole.device))
-        self.out_features, self.in_features = self.weights.shape[-2:]
+            raise Error(f"{type(self).__name__} takes weights [{layout}], not {list(given.shape)}")
+        source = given if format is None else subtile.quantize(given, format)
+        if shard is not None and not isinstance(weight, Tensor) and source.format == given.format:
+            source = _files.owned_copy(source)  # A shard keeps it, and its owner may write it.
+        place = device if isinstance(device, str | torch.device) else given.device
+        operand = prepare(source, place, Settings(activations, batch_invariant), shard)
+        self.weight = PackedTensor.parameter(operand, DTYPES.get(given.format, torch.float32))
+        self.out_features, self.in_features = self.weight.shape[-2:]
 
         parameter = None
         if bias is not None:
-            values = to_torch(bias).to(self.handle.device)
-            if values.shape != self.weights.shape[:-1]:
-                shapes = f"{list(values.shape)}, but the weights are {list(self.weights.shape)}"
+            values = to_torch(bias).to(self.weight.device)
+            if values.shape != self.weight.shape[:-1]:
+                shapes = f"{list(values.shape)}, but the weights are {list(self.weight.shape)}"
                 raise Error(f"the bias is {shapes}")
             parameter = torch.nn.Parameter(values, requires_grad=False)
         self.register_parameter("bias", parameter)
+        self.attach()
+
+    def attach(self) -> None:
+        """Completes a module whose parameters are in place."""
+        self._group = Group([self._parameters])
+        _state.add_hooks(self)
 
     @property
     def weights(self) -> Weights:
         """The prepared weights."""
-        return self._operand.weights
+        return self.weight.packed.real.weights  # type: ignore[no-any-return]
 
-    def _prepare(self, source: Tensor, device: torch.device | str) -> Weights:
-        # PyTorch's plain `cuda` is the current card, and ours is the first.
-        return subtile.prepare(source, torch.empty(0, device=device).device, shard=self.shard)
+    @property
+    def source(self) -> Tensor:
+        """The packed tensor, made anew on the host."""
+        return self.weight.packed.real.source()  # type: ignore[no-any-return]
 
-    def _bind(self, weights: Weights) -> None:
-        activations, batch_invariant = self._settings
-        options = _core.Options(activations, batch_invariant=batch_invariant)
-        self._operand = _operators.Operand(weights, options)
-        self.register_buffer("handle", _operators.make_handle(self._operand), persistent=False)
+    def _multiply(self, x: torch.Tensor, experts: torch.Tensor | None) -> torch.Tensor | None:
+        """None if `weight` has been replaced by a dense or a computed one."""
+        parameters = self._parameters
+        if "weight" not in parameters:
+            return None
+        bias = parameters["bias"] if "bias" in parameters else self.bias  # noqa: SIM401 (speed)
+        if is_compiling() and not torch.compiler.is_exporting():
+            handle = self._group.handle
+            if handle is None:
+                return None
+            return multiply(x, None, handle, bias, experts, self._group.features)
+        weight = parameters["weight"]
+        if not isinstance(weight, PackedTensor) or not weight.is_whole:
+            return None
+        if is_compiling():  # An exported program holds the parameter itself, and can be saved.
+            return multiply(x, None, weight, bias, experts, weight.shape[-2])
+        packed = weight.packed
+        return multiply(x, packed.operand, packed.handle, bias, experts, packed.shape[-2])
 
-    def _multiply(self, x: torch.Tensor, experts: torch.Tensor | None) -> torch.Tensor:
-        bias = self._parameters["bias"]
-        # The dispatcher costs more than a small product, so it is left out where nothing watches.
-        if (
-            _is_compiling()
-            or type(x) is not torch.Tensor
-            or x.requires_grad
-            or (bias is not None and bias.requires_grad)
-            or _count_dispatch_modes()
-            or _is_transformed()
-            or _tracing_state()
-        ):
-            y: torch.Tensor = _operators.linear(x, self.handle, bias, experts, self.out_features)
-            return y
-        return _operators.multiply(x, self._operand, bias, experts, self.out_features)
+    def _refresh(self) -> None:
+        if "_group" in vars(self):
+            self._group.refresh()
 
-    def extra_repr(self) -> str:
-        shape = list(self.weights.shape)
-        return f"{self.weights.format} {shape}, bias={self.bias is not None}"
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        old = self._parameters.get(name)
+        super().register_parameter(name, param)
+        self._refresh()
+        if isinstance(old, PackedTensor):
+            old.packed.notify()
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        handle = self.handle
-        device = fn(torch.empty(0, dtype=handle.dtype, device=handle.device)).device
-        if device != handle.device:
-            self._bind(self._prepare(self.source, device))
-        # Whatever else `fn` does, such as sharing memory, would change the handle's address.
-        handle = self.handle
-        self._buffers["handle"] = None
-        try:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            self._buffers["handle"] = handle
+        storages = self._group.storages
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._refresh()
+        for storage in storages:
+            storage.notify()
         return self
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        data = bytearray(_files.to_bytes(self.source))
-        destination[prefix + _STATE_KEY] = torch.frombuffer(data, dtype=torch.uint8)
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        key = prefix + _STATE_KEY
-        if key not in state_dict:
-            missing_keys.append(key)
-        else:
-            try:
-                self._replace(_files.from_bytes(state_dict[key].cpu().contiguous().numpy().data))
-            except Error as error:
-                error_msgs.append(f"{key}: {error}")
-        rest = {name: value for name, value in state_dict.items() if name != key}
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
-
-    def _replace(self, source: Tensor) -> None:
-        if source.shape != self.source.shape:
-            raise Error(f"it is {list(source.shape)}, but the layer is {list(self.source.shape)}")
-        weights = self._prepare(source, self.weights.device)
-        if source.format == self.source.format:
-            # In place, so that a captured CUDA graph stays valid. It fails if the layouts differ,
-            # as when only one of the two is in act-order.
-            with contextlib.suppress(Error):
-                self.weights.reload(weights)
-                weights = self.weights
-        if weights is not self.weights:
-            self._bind(weights)
-        self.source = source
+    def extra_repr(self) -> str:
+        operand = self._group.operand
+        format = "dense" if operand is None else operand.weights.format
+        return f"{format} {list(self.weight.shape)}, bias={self.bias is not None}"
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        kept = {name: value for name, value in state.items() if name != "_operand"}
-        return kept | {"_pickle_version": _PICKLE_VERSION}
+        return state | {"_pickle_version": _PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state["_pickle_version"]) != _PICKLE_VERSION:
+        if (version := state["_pickle_version"]) > _PICKLE_VERSION:
             raise Error(f"the layer was pickled in form {version}, which needs a later subtile")
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        # The saved handle names nothing, but `torch.load` has put it on the right device.
-        self._bind(self._prepare(self.source, self.handle.device))
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        other = memo[id(self)] = type(self).__new__(type(self))
-        memo.setdefault(id(self.source), self.source)  # Never written, so it can be shared.
-        other.__dict__.update(copy.deepcopy(self.__getstate__(), memo))
-        other._bind(self.weights.clone())
-        return other
+        if version == 1:
+            # That handle names nothing, but `torch.load` has put it on the right device.
+            device = self._buffers.pop("handle").device  # type: ignore[union-attr]
+            source, settings, shard = map(vars(self).pop, ["source", "_settings", "shard"])
+            operand = prepare(source, device, Settings(*settings), shard)
+            self._parameters["weight"] = PackedTensor.parameter(operand, torch.float32)
+            self.attach()
 
 
-class Linear(PackedModule):
+class Linear(PackedModule, torch.nn.Linear):
     """`x @ W.T + bias` over frozen weights `[N, K]` of any format.
 
     `weight` is a `subtile.Tensor` or any array; with `format` it is quantised first. The layer is
@@ -200,9 +149,16 @@ class Linear(PackedModule):
     """
 
     _LAYOUT = ("N", "K")
+    #: The layers that have the same x, and this one's place among them.
+    shared_input: "tuple[SharedInput, int] | None" = None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._multiply(x, None)
+        if self.shared_input is not None:
+            layers, index = self.shared_input
+            if (y := layers.output(index, x)) is not None:
+                return y
+        y = self._multiply(x, None)
+        return torch.nn.functional.linear(x, self.weight, self.bias) if y is None else y
 
 
 class Experts(PackedModule):
@@ -215,4 +171,7 @@ class Experts(PackedModule):
 
         An index that names no expert gives a row of zeros.
         """
-        return self._multiply(x, experts)
+        y = self._multiply(x, experts)
+        if y is None:
+            raise Error("the weight of these `Experts` has been replaced by one that is not packed")
+        return y

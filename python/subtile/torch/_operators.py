@@ -1,53 +1,22 @@
-"""The product as PyTorch operators, with their shapes and gradients.
+"""Products and decoding as PyTorch operators, with their shapes and derivatives."""
 
-An operator takes only tensors and numbers. So prepared weights are named by a *handle*: a one-byte
-tensor on their device, whose address is a key here. Unlike a number, it lets all layers of one
-shape share compiled code, and it keeps the weights alive for as long as autograd holds it.
-"""
-
-import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
+import subtile
 from subtile import _core
-from subtile._core import Error, Weights
+from subtile.torch._operand import FORMATS, Operand, operand_of, to_torch
 
 _TRANSPOSED = _core.Options(transposed=True)
-
-
-class Operand(NamedTuple):
-    weights: Weights
-    options: _core.Options
-
-
-_operands: dict[int, Operand] = {}
-# No address names weights twice. `torch.compile` replays a CUDA graph for as long as its buffers
-# have the same addresses, and would then read weights that are gone.
-_spent_bytes: list[torch.Tensor] = []
-
-
-def make_handle(operand: Operand) -> torch.Tensor:
-    # Autograd could not save a tensor that was made in inference mode.
-    with torch.inference_mode(False):
-        byte = torch.zeros(1, dtype=torch.uint8, device=operand.weights.device)
-        handle = torch.from_dlpack(to_dlpack(byte))  # Its storage is its own, and can end.
-    _spent_bytes.append(byte)
-    address = handle.data_ptr()
-    _operands[address] = operand
-    weakref.finalize(handle.untyped_storage(), _operands.pop, address, None)
-    return handle
-
-
-def _operand_of(handle: torch.Tensor) -> Operand:
-    try:
-        return _operands[handle.data_ptr()]
-    except KeyError:
-        raise Error(
-            "this layer's handle is a copy, which names no weights; "
-            "move or copy the whole module, and not its buffers"
-        ) from None
+# These run on every eager call, so they are looked up once.
+is_compiling = torch.compiler.is_compiling
+_is_grad_enabled = torch.is_grad_enabled
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_transformed = torch._C._are_functorch_transforms_active
+_tracing_state = torch._C._get_tracing_state
 
 
 def _workspace(size: int, index: int) -> object:
@@ -55,35 +24,40 @@ def _workspace(size: int, index: int) -> object:
     return to_dlpack(torch.empty(size, dtype=torch.uint8, device=index))
 
 
-def multiply(
+def _result_shape(
+    x: torch.Tensor, experts: torch.Tensor | None, features: int, routing: torch.Tensor | None
+) -> list[int]:
+    shape = [*x.shape] if experts is None else [*experts.shape]  # Faster than a torch.Size.
+    if experts is not None and routing is None:
+        return [*shape, features]
+    shape[-1:] = [features]
+    return shape
+
+
+def _launch(
     x: torch.Tensor,
     operand: Operand,
+    options: _core.Options,
     bias: torch.Tensor | None,
     experts: torch.Tensor | None,
     features: int,
+    routing: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """The product itself, on the current stream. An eager call's host time is all spent here."""
-    y = x.new_empty(*_result_shape(x, experts, features))  # Parsed faster than a list.
+    y = x.new_empty(*_result_shape(x, experts, features, routing))  # Parsed faster than a list.
     index = x.get_device()
     _core.multiply(
         to_dlpack(x.contiguous()),
         operand.weights,
         to_dlpack(y),
-        operand.options,
+        options,
         None if bias is None else to_dlpack(bias.contiguous()),
         None if experts is None else to_dlpack(experts.contiguous()),
         None if index < 0 else _workspace,
         0 if index < 0 else torch._C._cuda_getCurrentRawStream(index),
+        None if routing is None else to_dlpack(routing.contiguous()),
     )
     return y
-
-
-def _result_shape(x: torch.Tensor, experts: torch.Tensor | None, features: int) -> list[int]:
-    if experts is not None:
-        return [*experts.shape, features]
-    shape = [*x.shape]  # A list is sliced faster than a torch.Size.
-    shape[-1:] = [features]
-    return shape
 
 
 @torch.library.custom_op("subtile::linear", mutates_args=())
@@ -94,18 +68,9 @@ def linear(
     experts: torch.Tensor | None,
     features: int,
 ) -> torch.Tensor:
-    return multiply(x, _operand_of(handle), bias, experts, features)
-
-
-@linear.register_fake
-def _(
-    x: torch.Tensor,
-    handle: torch.Tensor,
-    bias: torch.Tensor | None,
-    experts: torch.Tensor | None,
-    features: int,
-) -> torch.Tensor:
-    return x.new_empty(_result_shape(x, experts, features))
+    """`x @ W.T + bias`."""
+    operand = operand_of(handle)
+    return _launch(x, operand, operand.options[None], bias, experts, features)
 
 
 @torch.library.custom_op("subtile::linear_backward", mutates_args=())
@@ -113,54 +78,206 @@ def linear_backward(
     dy: torch.Tensor, handle: torch.Tensor, experts: torch.Tensor | None, features: int
 ) -> torch.Tensor:
     """`dy @ W`, with a row for each of dy's."""
-    weights = _operand_of(handle).weights
+    operand = operand_of(handle)
     if experts is None:
-        return multiply(dy, Operand(weights, _TRANSPOSED), None, None, features)
+        return _launch(dy, operand, _TRANSPOSED, None, None, features)
     # The transposed product takes no experts, so they are decoded here, one at a time.
-    dx = dy.new_zeros(_result_shape(dy, None, features))
-    for expert in set(experts.flatten().tolist()) & set(range(weights.shape[0])):
+    dx = dy.new_zeros(*dy.shape[:-1], features)
+    for expert in set(experts.flatten().tolist()) & set(range(operand.weights.shape[0])):
         chosen = experts == expert
-        decoded = _core.dequantize_weights(weights.slice(0, expert, expert + 1), "f32", 0)
+        decoded = to_torch(operand.weights.slice(0, expert, expert + 1))[0]
         with torch.autocast(dy.device.type, enabled=False):
-            dx[chosen] = (dy[chosen].float() @ torch.from_dlpack(decoded)[0]).to(dy.dtype)
+            dx[chosen] = (dy[chosen].float() @ decoded).to(dy.dtype)
     return dx
 
 
-@linear_backward.register_fake
-def _(
+@torch.library.custom_op("subtile::fused_linear", mutates_args=())
+def fused_linear(
+    x: torch.Tensor,
+    handle: torch.Tensor,
+    bias: torch.Tensor | None,
+    experts: torch.Tensor | None,
+    features: int,
+    gate: str | None,
+    routing: torch.Tensor | None,
+) -> torch.Tensor:
+    """`linear`, then a gate or the sum by routing weights. It has no derivative."""
+    operand = operand_of(handle)
+    return _launch(x, operand, operand.options[gate], bias, experts, features, routing)
+
+
+@torch.library.custom_op("subtile::gather_rows", mutates_args=())
+def gather_rows(
+    handle: torch.Tensor, indices: torch.Tensor, columns: int, dtype: torch.dtype
+) -> torch.Tensor:
+    """`W[indices]`, decoded."""
+    weights = operand_of(handle).weights
+    is_inside = (indices >= 0) & (indices < weights.shape[0])
+    torch._assert_async(is_inside.all(), "an index is out of range of a packed embedding")
+    decoded = dtype if dtype in FORMATS else torch.float32
+    rows = indices.new_empty(*indices.shape, columns, dtype=decoded)
+    subtile.gather_rows(weights, indices.contiguous(), out=rows)
+    return rows.to(dtype)
+
+
+@torch.library.custom_op("subtile::dequantize", mutates_args=())
+def dequantize(handle: torch.Tensor, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+    """All of W, decoded."""
+    if len(shape) == 2:  # This way takes PyTorch's memory and can be captured.
+        rows: torch.Tensor = gather_rows(
+            handle, torch.arange(shape[0], device=handle.device), shape[1], dtype
+        )
+        return rows
+    return to_torch(operand_of(handle).weights, dtype)
+
+
+linear.register_fake(
+    lambda x, handle, bias, experts, features: x.new_empty(
+        _result_shape(x, experts, features, None)
+    )
+)
+linear_backward.register_fake(
+    lambda dy, handle, experts, features: dy.new_empty(*dy.shape[:-1], features)
+)
+fused_linear.register_fake(
+    lambda x, handle, bias, experts, features, gate, routing: x.new_empty(
+        _result_shape(x, experts, features, routing)
+    )
+)
+gather_rows.register_fake(
+    lambda handle, indices, columns, dtype: handle.new_empty(*indices.shape, columns, dtype=dtype)
+)
+dequantize.register_fake(lambda handle, shape, dtype: handle.new_empty(shape, dtype=dtype))
+
+
+def _needs_function() -> bool:
+    """An operator's formula is for reverse mode alone: its tangents would silently be zero."""
+    return bool(forward_ad._current_level >= 0 or _is_transformed())
+
+
+def is_inference() -> bool:
+    """Whether no derivative of any kind is being recorded, so that fused products may run."""
+    return not (_is_grad_enabled() or _needs_function())
+
+
+def _own_rows(experts: torch.Tensor, count: int) -> torch.Tensor:
+    """The indices, with those that name no expert sent to a spare row at the end."""
+    return torch.where((experts >= 0) & (experts < count), experts, count)
+
+
+class _Linear(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Any, handle: Any, bias: Any, experts: Any, features: int) -> Any:
+        return linear(x, handle, bias, experts, features)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        x, handle, bias, experts, ctx.features = inputs
+        ctx.save_for_backward(handle, experts)
+        ctx.save_for_forward(handle, experts)
+        ctx.x_shape = x.shape
+        ctx.bias_shape = None if bias is None else bias.shape
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        (dy,), (handle, experts) = gradients, ctx.saved_tensors
+        dx = bias = None
+        if ctx.needs_input_grad[0]:
+            dx = multiply_transposed(dy, handle, experts, ctx.x_shape[-1])
+            if dx.dim() > len(ctx.x_shape):  # Each row of x went to several experts.
+                dx = dx.sum(-2)
+        if ctx.bias_shape is not None and ctx.needs_input_grad[2]:
+            rows = dy.reshape(-1, ctx.features).float()
+            if experts is None:
+                bias = rows.sum(0)
+            else:
+                count = ctx.bias_shape[0]
+                index = _own_rows(experts, count).flatten()
+                bias = rows.new_zeros(count + 1, ctx.features).index_add(0, index, rows)[:-1]
+        return dx, None, bias, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        (dx, _, bias, _, _), (handle, experts) = tangents, ctx.saved_tensors
+        dy = _Linear.apply(dx, handle, None, experts, ctx.features)
+        if bias is None:
+            return dy
+        if experts is not None:
+            bias = torch.nn.functional.pad(bias, (0, 0, 0, 1))[_own_rows(experts, len(bias))]
+        return (dy + bias).to(dy.dtype)
+
+
+class _LinearBackward(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(dy: Any, handle: Any, experts: Any, features: int) -> Any:
+        return linear_backward(dy, handle, experts, features)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        dy, handle, experts, ctx.features = inputs
+        ctx.save_for_backward(handle, experts)
+        ctx.save_for_forward(handle, experts)
+        ctx.rows = dy.shape[-1]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        handle, experts = ctx.saved_tensors
+        return multiply(gradients[0], None, handle, None, experts, ctx.rows), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return _LinearBackward.apply(tangents[0], *ctx.saved_tensors, ctx.features)
+
+
+linear.register_autograd(_Linear.backward, setup_context=_Linear.setup_context)
+linear_backward.register_autograd(
+    _LinearBackward.backward, setup_context=_LinearBackward.setup_context
+)
+
+
+def multiply(
+    x: torch.Tensor,
+    operand: Operand | None,
+    handle: torch.Tensor,
+    bias: torch.Tensor | None,
+    experts: torch.Tensor | None,
+    features: int,
+    gate: str | None = None,
+    routing: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """A product by the cheapest way that is right. `gate` and `routing` need `is_inference()`.
+
+    `operand` is that of the handle, or None while a graph is traced.
+    """
+    y: torch.Tensor
+    if _needs_function():
+        return _Linear.apply(x, handle, bias, experts, features)  # type: ignore[no-any-return]
+    if operand is not None and type(x) is torch.Tensor:
+        if x.is_cuda and torch._C._cuda_isCurrentStreamCapturing():
+            operand.is_captured = True
+        # The dispatcher costs more than a small product, so it is left out where nothing watches.
+        if not (
+            (x.requires_grad and _is_grad_enabled())
+            or x.is_neg()
+            or (bias is not None and ((bias.requires_grad and _is_grad_enabled()) or bias.is_neg()))
+            or _count_dispatch_modes()
+            or _tracing_state()
+        ):
+            return _launch(x, operand, operand.options[gate], bias, experts, features, routing)
+    if gate is None and routing is None:
+        y = linear(x, handle, bias, experts, features)
+    else:
+        y = fused_linear(x, handle, bias, experts, features, gate, routing)
+    return y
+
+
+def multiply_transposed(
     dy: torch.Tensor, handle: torch.Tensor, experts: torch.Tensor | None, features: int
 ) -> torch.Tensor:
-    return dy.new_empty(_result_shape(dy, None, features))
-
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-    x, handle, bias, experts, _ = inputs
-    ctx.save_for_backward(handle, experts)
-    ctx.x_shape = x.shape
-    ctx.bias_shape = None if bias is None else bias.shape
-
-
-def _bias_gradient(
-    dy: torch.Tensor, experts: torch.Tensor | None, shape: torch.Size
-) -> torch.Tensor:
-    rows = dy.reshape(-1, shape[-1]).float()
-    if experts is None:
-        return rows.sum(0)
-    # An index that names no expert goes to a spare row.
-    index = torch.where((experts >= 0) & (experts < shape[0]), experts, shape[0]).flatten()
-    return rows.new_zeros(shape[0] + 1, shape[1]).index_add(0, index, rows)[:-1]
-
-
-def _differentiate(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    handle, experts = ctx.saved_tensors
-    dx = bias = None
-    if ctx.needs_input_grad[0]:
-        dx = linear_backward(dy, handle, experts, ctx.x_shape[-1])
-        if dx.dim() > len(ctx.x_shape):  # Each row of x went to several experts.
-            dx = dx.sum(-2)
-    if ctx.bias_shape is not None and ctx.needs_input_grad[2]:
-        bias = _bias_gradient(dy, experts, ctx.bias_shape)
-    return dx, None, bias, None, None
-
-
-linear.register_autograd(_differentiate, setup_context=_remember)
+    run: Any = _LinearBackward.apply if _needs_function() else linear_backward
+    dx: torch.Tensor = run(dy, handle, experts, features)
+    return dx

@@ -8,7 +8,8 @@ from torch import distributed
 import subtile
 from subtile import Array, Error
 from subtile._products import Shard
-from subtile.torch._layers import Linear, to_torch
+from subtile.torch._layers import Linear
+from subtile.torch._operand import to_torch
 
 Group = distributed.ProcessGroup | None
 
@@ -119,7 +120,7 @@ class RowParallelLinear(torch.nn.Module):
         self.local = Linear(weight, shard=_own_shard(weight, 1, group), **options)
         parameter = None
         if bias is not None:
-            values = _whole_bias(bias, weight).to(self.local.handle.device)
+            values = _whole_bias(bias, weight).to(self.local.weight.device)
             parameter = torch.nn.Parameter(values, requires_grad=False)
         self.register_parameter("bias", parameter)
 

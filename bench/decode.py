@@ -1,0 +1,141 @@
+"""Times Transformers' `generate` over packed weights beside dense ones, a JSON object a line.
+
+python bench/decode.py cuda dense int4g128 int4g128+head bitsandbytes torchao
+python bench/decode.py cuda dense int4g128 int4g128+head --static
+python bench/decode.py cpu dense int4g128 q8_0 --model ibm-granite/granite-3.1-1b-a400m-instruct
+
+`cuda` runs a random model shaped like Llama 3 8B. `+head` packs the output layer too.
+`dense+norms` is the dense model with only the fused norms that a packed model gets.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+import subtile.torch
+from subtile.torch import _fusion
+
+LLAMA_8B = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 8192,
+}
+PROMPT_TOKENS = 32
+TEXT = Path(__file__).parents[1] / "LICENSE"
+TEXT_TOKENS = 512
+
+
+def report(**record: object) -> None:
+    print(json.dumps(record), flush=True)
+
+
+def tokens_per_second(generate: Callable[..., torch.Tensor], tokens: int) -> float:
+    """The prompt's time is included."""
+    start = time.perf_counter()
+    generate(min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False, pad_token_id=0).cpu()
+    return tokens / (time.perf_counter() - start)
+
+
+def quantize(model: Any, weights: str) -> None:
+    if weights == "torchao":
+        from torchao.quantization import Int4WeightOnlyConfig, quantize_
+
+        quantize_(model.model, Int4WeightOnlyConfig(128, int4_packing_format="tile_packed_to_4d"))
+    elif weights == "bitsandbytes":
+        from bitsandbytes.nn import Linear4bit, Params4bit
+
+        for name, dense in [*model.model.named_modules()]:
+            if isinstance(dense, torch.nn.Linear):
+                sizes = dense.in_features, dense.out_features
+                layer = Linear4bit(*sizes, False, torch.bfloat16, quant_type="nf4", device="meta")
+                layer.weight = Params4bit(dense.weight.data, False, quant_type="nf4", module=layer)
+                model.model.set_submodule(name, layer.to("cuda"))
+    elif weights == "dense+norms":
+        _fusion.fuse(model)
+    elif weights != "dense":
+        format, _, head = weights.partition("+")
+        subtile.torch.swap(model, format, skip=() if head else None)
+
+
+def make_llama(weights: str) -> Callable[..., torch.Tensor]:
+    with torch.device("cuda"):
+        config = transformers.LlamaConfig(**LLAMA_8B)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    quantize(model, weights)
+    torch.cuda.empty_cache()
+    return partial(model.generate, torch.arange(1, PROMPT_TOKENS + 1, device="cuda")[None])
+
+
+def run_default(kinds: list[str]) -> None:
+    """The host sets this pace, so the kinds take turns, and a slow spell of it hits all alike."""
+    generators = {kind: make_llama(kind) for kind in kinds}
+    turns = [{k: tokens_per_second(each, 24) for k, each in generators.items()} for _ in range(6)]
+    for kind in kinds:
+        rate = statistics.median(turn[kind] for turn in turns[1:])
+        report(weights=kind, cache="default", tokens_per_second=round(rate, 1))
+
+
+def run_static(place: int, kinds: list[str], barrier: Any) -> None:
+    """Each kind has a process, so that all compile at once. Then they are timed one by one."""
+    generate = partial(make_llama(kinds[place]), cache_implementation="static")
+    tokens_per_second(generate, 128)
+    for turn in range(len(kinds)):
+        barrier.wait()
+        if turn == place:
+            rate = statistics.median(tokens_per_second(generate, 128) for _ in range(3))
+            report(weights=kinds[place], cache="static", tokens_per_second=round(rate, 1))
+
+
+@torch.no_grad()
+def run_real(name: str, kinds: list[str]) -> None:
+    """The first kind is the one from which the others' KL divergence is taken."""
+    text = transformers.AutoTokenizer.from_pretrained(name)(TEXT.read_text(), return_tensors="pt")
+    tokens, first = text.input_ids[:, :TEXT_TOKENS], None
+    for kind in kinds:
+        settings = None if kind == "dense" else subtile.torch.SubtileConfig(kind)
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=torch.float32, quantization_config=settings
+        )
+        logs = model(tokens).logits[0].log_softmax(-1)
+        first = logs if first is None else first
+        generate = partial(model.generate, tokens[:, :8])
+        report(
+            weights=kind,
+            megabytes=round(model.get_memory_footprint() / 1e6),
+            tokens_per_second=round(
+                statistics.median(tokens_per_second(generate, 24) for _ in range(3)), 1
+            ),
+            kl_divergence=round(float((first.exp() * (first - logs)).sum(-1).mean()), 5),
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Times `generate` beside dense weights")
+    parser.add_argument("device", choices=["cuda", "cpu"])
+    parser.add_argument("weights", nargs="+", help="`dense`, a format, `bitsandbytes` or `torchao`")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for cpu")
+    parser.add_argument("--static", action="store_true", help="a static cache, which compiles")
+    arguments = parser.parse_args()
+    if arguments.device == "cpu":
+        run_real(arguments.model, arguments.weights)
+    elif not arguments.static:
+        run_default(arguments.weights)
+    else:
+        barrier = torch.multiprocessing.get_context("spawn").Barrier(len(arguments.weights))
+        torch.multiprocessing.spawn(
+            run_static, (arguments.weights, barrier), len(arguments.weights)
+        )
+
+
+if __name__ == "__main__":
+    main()

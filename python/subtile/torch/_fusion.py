@@ -1,0 +1,170 @@
+"""Runs q, k and v as one launch, and gate and up as another, in a model that keeps its modules.
+
+An eager step's time is the host's time for its launches, so RMS norms become fewer launches too.
+Only the modules of Transformers are fused, since their code is known not to write to x between
+the projections, and only while no derivative is recorded.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+
+from subtile.torch._group import Group
+from subtile.torch._layers import Linear
+from subtile.torch._operators import is_compiling, is_inference
+
+_GATE_AND_UP = ("gate_proj", "up_proj")
+_SHARED_INPUTS = [("q_proj", "k_proj", "v_proj"), ("query", "key", "value"), _GATE_AND_UP]
+_GATES = {
+    "SiLU": "silu",
+    "SiLUActivation": "silu",
+    "GELUActivation": "gelu",
+    "GELUTanh": "gelu_tanh",
+}
+# Attention kernels read their inputs in 16 bytes.
+_WIDTH_MULTIPLE = 8
+_CODE = ("co_code", "co_names", "co_consts")
+
+
+def gate_of(activation: object) -> str | None:
+    """The gate that a product can apply in place of this module."""
+    return _GATES.get(type(activation).__name__)
+
+
+class SharedInput:
+    """Layers that their parent calls in turn with one x. The first computes all their outputs.
+
+    It is the parent's forward pre-hook, so a layer that is called from elsewhere runs by itself.
+    """
+
+    def __init__(self, layers: list[Linear]) -> None:
+        self.group = Group([layer._parameters for layer in layers])
+        self.last = len(layers) - 1
+        self.is_armed = False
+        #: False once an output went unused, as in cross-attention.
+        self.is_useful = True
+        self.pending: tuple[torch.Tensor, list[torch.Tensor]] | None = None
+
+    def __call__(self, parent: torch.nn.Module, _: Any) -> None:
+        if parent.training or not is_inference() or torch.compiler.is_exporting():
+            return
+        if self.pending is not None:
+            self.pending, self.is_useful = None, False
+        self.is_armed = self.is_useful
+
+    def output(self, index: int, x: torch.Tensor) -> torch.Tensor | None:
+        if index == 0:
+            return self._run(x) if self.is_armed else None
+        pending = self.pending
+        if pending is None or pending[0] is not x:
+            return None
+        if index == self.last:
+            self.pending = None
+        return pending[1][index]
+
+    def _run(self, x: torch.Tensor) -> torch.Tensor | None:
+        self.is_armed = False
+        # The parts of several rows are strided. Copying them is free only in compiled code.
+        if not is_compiling() and x.numel() != x.shape[-1]:
+            return None
+        y = self.group.multiply(x)
+        if y is None:
+            return None
+        outputs = [*y.unsafe_split_with_sizes(self.group.widths, -1)]
+        if is_compiling():
+            outputs = [each.contiguous() for each in outputs]
+        self.pending = (x, outputs)
+        return outputs[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"is_armed": False, "pending": None}
+
+
+def _is_unwatched(module: torch.nn.Module) -> bool:
+    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
+
+
+class GatedForward:
+    """The `forward` of a gated MLP, whose gate is the epilogue of the first launch."""
+
+    def __init__(self, children: dict[str, Any]) -> None:
+        self.children = children  # Not the MLP itself, which would make a cycle.
+        self.gate, self.up = (children[name] for name in _GATE_AND_UP)
+        self.group = Group([self.gate._parameters, self.up._parameters])
+
+    def __call__(self, x: torch.Tensor) -> Any:
+        children = self.children
+        gate, up, activation = children["gate_proj"], children["up_proj"], children["act_fn"]
+        name, y = gate_of(activation), None
+        # An adapter wraps a layer, and a hook wants to see it called.
+        if (
+            name is not None
+            and gate is self.gate
+            and up is self.up
+            and _is_unwatched(gate)
+            and _is_unwatched(up)
+            and _is_unwatched(activation)
+            and not (modules._global_forward_hooks or modules._global_forward_pre_hooks)
+        ):
+            y = self.group.multiply(x, name)
+        return children["down_proj"](activation(gate(x)) * up(x) if y is None else y)
+
+
+def _gated(self: Any, x: Any) -> Any:
+    return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+
+
+def _gated_with_a_variable(self: Any, x: Any) -> Any:
+    y = self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+    return y
+
+
+def _norm_in_steps(self: Any, x: Any) -> Any:
+    dtype = x.dtype
+    x = x.to(torch.float32)
+    squares = x.pow(2).mean(-1, keepdim=True)
+    x = x * torch.rsqrt(squares + self.variance_epsilon)
+    return self.weight * x.to(dtype)
+
+
+def norm_forward(self: Any, hidden_states: torch.Tensor) -> Any:
+    """`_norm_in_steps` in two launches for its eight. Stored pickles name it."""
+    shape = hidden_states.shape[-1:]
+    return self.weight * torch.rms_norm(hidden_states, shape, None, self.variance_epsilon)
+
+
+def _computes(module: torch.nn.Module, *functions: Any) -> bool:
+    """Whether its `forward` is, instruction for instruction, one of these."""
+    code = getattr(type(module).forward, "__code__", None)
+    return "forward" not in vars(module) and any(
+        all(getattr(code, part, None) == getattr(each.__code__, part) for part in _CODE)
+        for each in functions
+    )
+
+
+def _is_plain_mlp(module: torch.nn.Module) -> bool:
+    has_children = {"down_proj", "act_fn"} <= module._modules.keys()
+    return has_children and _computes(module, _gated, _gated_with_a_variable)
+
+
+def fuse(model: torch.nn.Module) -> None:
+    for parent in model.modules():
+        if not type(parent).__module__.startswith("transformers.models."):
+            continue
+        if _computes(parent, _norm_in_steps):
+            parent.forward = partial(norm_forward, parent)
+        for names in _SHARED_INPUTS:
+            layers: list[Any] = [parent._modules.get(name) for name in names]
+            if not all(type(each) is Linear and each.shared_input is None for each in layers):
+                continue
+            if isinstance(vars(parent).get("forward"), GatedForward):
+                continue
+            if names == _GATE_AND_UP and _is_plain_mlp(parent):
+                parent.forward = GatedForward(parent._modules)
+            elif all(each.out_features % _WIDTH_MULTIPLE == 0 for each in layers):
+                shared = SharedInput(layers)
+                parent.register_forward_pre_hook(shared)
+                for index, layer in enumerate(layers):
+                    layer.shared_input = (shared, index)

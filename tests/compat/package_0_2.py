@@ -1,0 +1,26 @@
+"""What version 0.2 of `subtile.torch` stored still opens, and computes what it did."""
+
+from pathlib import Path
+
+import torch
+import transformers
+
+import subtile
+import subtile.torch
+
+FILES = Path(__file__).with_name("files-0.2")
+TOKENS = torch.arange(16)[None]
+
+
+def check(result, name):
+    expected = torch.from_dlpack(subtile.load(FILES / "expected.safetensors")[name])
+    assert (result - expected).norm() <= 2e-5 * expected.norm(), name
+
+
+for load in (transformers.AutoModelForCausalLM.from_pretrained, subtile.torch.from_pretrained):
+    check(load(FILES / "model")(TOKENS).logits, "model")
+check(torch.load(FILES / "modules.pt", weights_only=False)(TOKENS), "modules")
+blank = torch.nn.Sequential(torch.nn.Embedding(16, 32), torch.nn.Linear(32, 8))
+subtile.torch.swap(blank, "q8_0", embeddings=True)
+blank.load_state_dict(torch.load(FILES / "state.pt"))
+check(blank(TOKENS), "modules")
