@@ -109,6 +109,33 @@ TEST_F(CpuProduct, HugeWeightsTimesATinyXDoNotOverflow) {
   }
 }
 
+TEST_F(CpuProduct, KQuantsTakeAnXOfAnySizeAndPassOnItsNans) {
+  constexpr int kColumns = 256;
+  const Tensor dense = random({1, kColumns}, "f32");
+  const Tensor normal = random({1, kColumns}, "f32", 1);
+  const auto times = [](const Tensor& row, int exponent) {
+    Tensor scaled = empty({1, kColumns}, "f32");
+    const auto* values = static_cast<const float*>(row.data());
+    std::transform(values, values + kColumns, static_cast<float*>(scaled.data()),
+                   [&](float value) { return std::ldexp(value, exponent); });
+    return scaled;
+  };
+  for (const char* format : {"q2_k", "q3_k", "q4_k", "q5_k", "q6_k"}) {
+    const Weights weights = prepare(quantize(times(dense, -5), format));
+    const auto product = [&](const Tensor& x) {
+      return *static_cast<const float*>(
+          matmul(x, weights, {.activations = Activations::kInt8}).data());
+    };
+    for (const int exponent : {-100, 122}) {
+      EXPECT_EQ(product(times(normal, exponent)), std::ldexp(product(normal), exponent)) << format;
+    }
+    EXPECT_EQ(product(times(normal, -200)), 0) << format;
+    const Tensor spoilt = times(normal, 0);
+    static_cast<float*>(spoilt.data())[100] = NAN;
+    EXPECT_TRUE(std::isnan(product(spoilt))) << format;
+  }
+}
+
 TEST_F(CpuProduct, TheFirstCallWithAWorkspaceAllocatesNothing) {
   set_threads(48);  // More than any other test has started.
   const Weights weights = prepare(random({2048, 256}, "q6_k"));
