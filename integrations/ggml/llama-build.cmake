@@ -34,9 +34,10 @@ endfunction()
 
 function(subtile_choose_optimisation)
   foreach(target llama llama-common cpp-httplib mtmd server-context llama-server-impl llama-cli-impl
-                 llama-bench-impl llama-completion-impl llama-quantize-impl test-backend-ops)
+                 llama-completion-impl llama-quantize-impl test-backend-ops)
     subtile_optimise(${target} -O0)
   endforeach()
+  subtile_optimise(llama-bench-impl -Og)  # At -O0 it warns that its figures may be wrong.
   # These run for each token or batch.
   subtile_optimise(llama -O1 llama-batch.cpp llama-context.cpp llama-grammar.cpp llama-graph.cpp
                    llama-vocab.cpp unicode.cpp)

@@ -106,6 +106,11 @@ def test_tied_embeddings_are_held_once(write, generate, check):
     assert sum(map(float, sizes)) * 2**20 < 1.03 * model.stat().st_size
 
 
+def test_no_weight_keeps_the_file_mapped(model, generate):
+    assert "CPU_Mapped" in generate(stock=True, model=model).stderr
+    assert "CPU_Mapped" not in generate(model=model).stderr
+
+
 def test_flash_attention_stays_on(model, generate):
     assert "Flash Attention enabled" in generate(model=model).stderr
 

@@ -45,7 +45,7 @@ WeightBuffer& state_of(ggml_backend_buffer_t buffer) {
 }
 
 Matrix& matrix_of(const ggml_tensor& tensor) {
-  return *static_cast<Matrix*>(tensor.view_src != nullptr ? tensor.view_src->extra : tensor.extra);
+  return *static_cast<Matrix*>(owner_of(tensor).extra);
 }
 
 ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
@@ -129,7 +129,7 @@ bool stays_with_ggml(std::string_view name) {
 std::array<Placement, 2> place(std::span<ggml_tensor*> tensors) {
   std::array<Placement, 2> placements = {{{&weight_type}, {ggml_backend_cpu_buffer_type()}}};
   for (ggml_tensor* tensor : tensors) {
-    const ggml_tensor& owner = tensor->view_src != nullptr ? *tensor->view_src : *tensor;
+    const ggml_tensor& owner = owner_of(*tensor);
     const bool is_matrix = owner.op == GGML_OP_NONE && owner.data == nullptr &&
                            !stays_with_ggml(owner.name) && is_worth_preparing(owner);
     placements[is_matrix ? 0 : 1].tensors.push_back(tensor);

@@ -3,6 +3,7 @@
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
+#include <cstddef>
 #include <new>
 #include <string_view>
 
@@ -14,6 +15,8 @@
 
 namespace subtile::ggml::cpu {
 namespace {
+
+constexpr std::size_t kHugePageBytes = 2 << 20;
 
 /// Without OpenMP ggml has a pool of its own, which it lends to nobody and which spins between the
 /// pieces of a graph.
@@ -40,33 +43,43 @@ bool has_card(Predicate is_wanted) {
   return false;
 }
 
-/// Whether a loader should give us a weight that `node` will read.
-bool wants_weight(const ggml_tensor& weight, const ggml_tensor& node) {
-  if (!is_worth_preparing(weight)) return false;
-  // Where the embeddings are the output matrix too, one prepared copy then serves both. With a card
-  // the output is elsewhere, and preparing them would only lengthen the load.
-  if (node.op == GGML_OP_GET_ROWS && (std::string_view(weight.name) != "token_embd.weight" ||
-                                      has_card([](const ggml_backend_device&) { return true; }))) {
-    return false;
+/// A loader asks where to put a weight by showing a node that reads it, in an empty buffer.
+const ggml_tensor* offered_weight(ggml_backend_dev_t device, const ggml_tensor& node) {
+  for (const ggml_tensor* source : node.src) {
+    if (source == nullptr) continue;
+    const ggml_tensor& owner = owner_of(*source);
+    const bool is_offered = owner.buffer != nullptr && owner.buffer->size == 0 &&
+                            owner.buffer->buft == buffer_type(device) && !ggml_is_empty(&owner);
+    if (is_offered) return &owner;
   }
+  return nullptr;
+}
+
+bool wants_weight(const ggml_tensor& weight, const ggml_tensor& node) {
   // Some cards borrow the host's weights for a prompt, far faster than any CPU, but only if those
   // are in ggml's layout.
-  return !has_card(
-      [](const ggml_backend_device& card) { return card.iface.offload_op != nullptr; });
+  if (has_card([](const ggml_backend_device& card) { return card.iface.offload_op != nullptr; })) {
+    return false;
+  }
+  // Our buffer type copies these into plain memory, for ggml's own operators. Left in the mapped
+  // file, each would keep up to a huge page of its neighbours resident beside their prepared copy.
+  if (!is_worth_preparing(weight)) return ggml_nbytes(&weight) <= kHugePageBytes;
+  if (!can_run(node) || &weight != &owner_of(*node.src[0])) return false;
+  // Where the embeddings are the output matrix too, one prepared copy then serves both. With a card
+  // the output is elsewhere, and preparing them would only lengthen the load.
+  return node.op != GGML_OP_GET_ROWS ||
+         (std::string_view(weight.name) == "token_embd.weight" &&
+          !has_card([](const ggml_backend_device&) { return true; }));
 }
 
 bool supports(ggml_backend_dev_t device, const ggml_tensor& node) {
   if (ggml_op_is_empty(node.op)) return true;
+  if (const ggml_tensor* weight = offered_weight(device, node)) return wants_weight(*weight, node);
   if (!can_run(node)) return false;
-  const ggml_tensor& matrix =
-      node.src[0]->view_src != nullptr ? *node.src[0]->view_src : *node.src[0];
+  const ggml_tensor& matrix = owner_of(*node.src[0]);
   // A program that asks before it allocates, as ggml's tests do, will put the tensor with us.
   if (matrix.buffer == nullptr) {
     return matrix.op == GGML_OP_NONE && (matrix.flags & GGML_TENSOR_FLAG_INPUT) == 0;
-  }
-  // A loader asks with an empty buffer of the device's type.
-  if (matrix.buffer->size == 0) {
-    return matrix.buffer->buft == buffer_type(device) && wants_weight(matrix, node);
   }
   return is_weight_buffer_type(matrix.buffer->buft);
 }

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 #include <utility>
-#include <vector>
 
 #include <subtile/matmul.hpp>
 
@@ -18,7 +18,7 @@ namespace {
 
 /// A prepared matrix has no rows or columns to point into, so a view must be of all of it.
 bool is_whole_matrix(const ggml_tensor& tensor) {
-  const ggml_tensor& owner = tensor.view_src != nullptr ? *tensor.view_src : tensor;
+  const ggml_tensor& owner = owner_of(tensor);
   return is_preparable(tensor) && tensor.type == owner.type && tensor.ne[0] == owner.ne[0] &&
          tensor.ne[1] == owner.ne[1] && ggml_nelements(&tensor) == ggml_nelements(&owner);
 }
@@ -48,9 +48,9 @@ Tensor view_of(const ggml_tensor& tensor, std::initializer_list<int> dimensions)
 /// ggml rounds x to 8 bits for quantised weights. A graph can ask for more.
 Activations activations_of(const ggml_tensor& node) {
   const ggml_prec least = ggml_prec_get_src(&node, 1);
-  const bool may_narrow = least == GGML_PREC_UNDEFINED || least >= GGML_PREC_Q8;
-  return may_narrow && ggml_is_quantized(node.src[0]->type) ? Activations::kInt8
-                                                            : Activations::kExact;
+  const bool may_quantize = least == GGML_PREC_UNDEFINED || least >= GGML_PREC_Q8;
+  return may_quantize && ggml_is_quantized(node.src[0]->type) ? Activations::kInt8
+                                                              : Activations::kExact;
 }
 
 /// For each row of x, the matrix of a stack that ggml broadcasts to it.
