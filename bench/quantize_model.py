@@ -11,6 +11,7 @@ import argparse
 import re
 import resource
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,7 @@ class Result:
 class Comparison:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.model, self.folder, self.threads = arguments.model, arguments.folder, arguments.threads
+        self.text = arguments.calibration if arguments.calibrate else None
         self.folder.mkdir(parents=True, exist_ok=True)
         self.imatrix, self.logits = self.folder / "imatrix.gguf", self.folder / "logits.bin"
         common = ["-m", self.model, "-c", 512, "-b", 512, "-t", self.threads]
@@ -71,7 +73,12 @@ class Comparison:
         options = ["--imatrix", self.imatrix] if is_calibrated else []
         ours, theirs = (self.folder / f"{tool}-{name}.gguf" for tool in ("subtile", "llama"))
         call = ["convert", self.model, ours, "--format", mixture, "--threads", self.threads]
-        run(ours.with_suffix(".log"), "subtile", *call, *options)
+        if self.text is None:
+            run(ours.with_suffix(".log"), "subtile", *call, *options)
+        else:
+            ours = self.folder / f"calibrated-{mixture}.gguf"
+            call = ["-m", "subtile.calibrate", self.model, ours, *call[3:], "--text", self.text]
+            run(ours.with_suffix(".log"), sys.executable, *call)
         call = [*options, self.model, theirs, mixture, self.threads]
         run_once(theirs.with_suffix(".log"), "llama-quantize", *call)
         return self.judge(ours), self.judge(theirs)
@@ -83,6 +90,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("mixtures", nargs="+")
     parser.add_argument("--no-imatrix", action="store_true", help="quantise from the weights alone")
+    parser.add_argument("--calibrate", action="store_true", help="ours is subtile.calibrate")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
     comparison = Comparison(arguments)

@@ -59,14 +59,29 @@ def builder(reader, bare_machine):
     return reader
 
 
+def write_calibration_files(builder, build_dir, monkeypatch):
+    """A model that can run, in the place of the reader's two matrices."""
+    builder.needs_plain_build()
+    pytest.importorskip("transformers")
+    for folder in (build_dir / "python", ROOT / "tests/python"):
+        monkeypatch.syspath_prepend(folder)
+    from test_calibrate import TEXT, make_granite, write_gguf
+
+    write_gguf(make_granite(), builder.folder / "model-f16.gguf")
+    (builder.folder / "calibration.txt").write_text(TEXT)
+    builder.environment["PYTHONPATH"] = str(build_dir / "python")
+
+
 @pytest.mark.parametrize("page", sorted({block.page for block in blocks_in("sh").values()}))
-def test_shell(builder, build_dir, device_kinds, tmp_path, page):
+def test_shell(builder, build_dir, device_kinds, tmp_path, monkeypatch, page):
     # `scripts/test` is what runs this, and tests/ggml runs `scripts/llama` on real models.
     commands = [line for line in commands_of(page) if not re.search("scripts/(test|llama)", line)]
     obstacles = {command: obstacle(command, device_kinds) for command in commands}
     script = "\n".join(shrink_shapes(line) for line in commands if not obstacles[line])
     if re.search(r"-lsubtile|--libs subtile", script):
         builder.needs_plain_build()
+    if "subtile.calibrate" in script:
+        write_calibration_files(builder, build_dir, monkeypatch)
     if SLOW.search(script):  # These use the peers and the environment that earlier ones install.
         shutil.rmtree(builder.folder / "build")
         (builder.folder / "build").symlink_to(build_dir.parent)

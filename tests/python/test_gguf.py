@@ -41,6 +41,7 @@ def converted(model, architecture):
             yield from ((f"blk.{block}.ffn_{role}_exps.{kind}", t) for role, t in parts.items())
         else:
             name += ".weight" * name.endswith("sinks")
+            name = name.replace("moe.router.", "moe.router.layer.")
             yield names.get_name(name, try_suffixes=(".weight", ".bias")), tensor
 
 

@@ -18,7 +18,9 @@ _ARCHITECTURES = (
     *("llama", "qwen2", "qwen3", "qwen2moe", "qwen3moe", "gpt-oss", "minimax-m2", "phi3"),
     *("gemma2", "gemma3", "gemma4", "nemotron", "stablelm", "starcoder2", "falcon", "bloom"),
     *("gpt2", "mamba", "lfm2", "t5", "t5encoder", "qwen35", "qwen35moe"),
+    *("granite", "granitemoe"),
 )
+_ROTATE_NEIGHBOURS = ("llama", "granite", "granitemoe")
 _NORMS_PLUS_ONE = ("gemma2", "gemma3", "nemotron")
 _EXPERTS = re.compile(r"\.(\d+)\.\w+\.experts\.(gate_up|down)_proj(_bias)?$")
 
@@ -40,6 +42,8 @@ def _group_by_key_head(tensor: torch.Tensor, heads: int, key_heads: int) -> torc
 class GgufCheckpoint(Checkpoint):
     def __init__(self, path: PathLike, model: Model) -> None:
         super().__init__(path, model)
+        #: All the stored tensors of an entry of the state dict that is joined from several.
+        self.parts: dict[str, list[str]] = {}
         self.architecture = str(self.model.metadata.get("general.architecture"))
         if self.architecture not in _ARCHITECTURES:
             known = ", ".join(_ARCHITECTURES)
@@ -60,7 +64,7 @@ class GgufCheckpoint(Checkpoint):
     def _restore(self, name: str) -> torch.Tensor:
         tensor, role = self.read(name), name.removesuffix(".weight").removesuffix(".bias")
         role = role.rpartition(".")[2]
-        if self.architecture == "llama" and role in ("attn_q", "attn_k"):
+        if self.architecture in _ROTATE_NEIGHBOURS and role in ("attn_q", "attn_k"):
             return _separate_rotary_halves(tensor, self._heads()[role == "attn_k"])
         if self.architecture in ("bloom", "falcon") and role == "attn_qkv":
             return _group_by_key_head(tensor, *self._heads())
@@ -91,6 +95,8 @@ class GgufCheckpoint(Checkpoint):
             spellings = [*with_any_prefix(model, own), f"model.{own}"]
             if self.architecture == "minimax-m2":
                 spellings.append(own.replace(".mlp.", ".block_sparse_moe."))
+            if self.architecture == "granitemoe":
+                spellings.append(own.replace(".router.", ".router.layer."))
             found = filter(None, map(lookup, spellings))
             choices = [[each + suffix] for each in found for suffix in ("", ".weight")]
         return next((each for each in choices if all(part in self.model for part in each)), [])
@@ -127,6 +133,7 @@ class GgufCheckpoint(Checkpoint):
             self._check_shape(stored, name, parameter.shape, turned)
             state[name] = Lazy(partial(self._assemble, stored, parameter.shape, turned))
             self.stored_names[name] = stored[0]
+            self.parts[name] = stored
             used.update(stored)
         self.unused = [name for name in self.model if name not in used]
         return state

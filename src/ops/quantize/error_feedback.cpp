@@ -48,7 +48,7 @@ class Feedback {
 
     // Damping makes a singular covariance definite, and keeps the feedback from trusting the
     // directions that a short text missed. More is tried for one that rounding made indefinite.
-    for (const float damping : {0.02F, 0.2F, 2.0F}) {
+    for (const float damping : {0.05F, 0.5F, 5.0F}) {
       parallel_for(size, threads(), [&](std::int64_t k, int /*worker*/) {
         const float* const source = &covariance[order_[k] * size];
         for (std::int64_t j = 0; j < size; ++j)

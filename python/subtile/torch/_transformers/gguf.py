@@ -29,6 +29,23 @@ _SIZES = {
     "final_logit_softcapping": "final_logit_softcapping",
     "sliding_window": "attention.sliding_window",
 }
+# Transformers has no reader for these models' keys.
+_GRANITE = {
+    "num_hidden_layers": "block_count",
+    "max_position_embeddings": "context_length",
+    "hidden_size": "embedding_length",
+    "intermediate_size": "feed_forward_length",
+    "num_attention_heads": "attention.head_count",
+    "num_key_value_heads": "attention.head_count_kv",
+    "rms_norm_eps": "attention.layer_norm_rms_epsilon",
+    "rope_theta": "rope.freq_base",
+    "num_local_experts": "expert_count",
+    "num_experts_per_tok": "expert_used_count",
+    "attention_multiplier": "attention.scale",
+    "embedding_multiplier": "embedding_scale",
+    "residual_multiplier": "residual_scale",
+    "logits_scaling": "logit_scale",
+}
 _BIASES = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}
 # Llama 3 slows the rotations whose wavelength is above these shares of its first context.
 _LLAMA3_ROPE = {
@@ -70,6 +87,9 @@ def _read_keys(file: GgufCheckpoint) -> dict[str, Any]:
                 f"tokenizer.ggml.{token}_token_id"
             )
         return {n: v for n, v in values.items() if n and v is not None} | {"model_type": "gpt_oss"}
+    if file.architecture in ("granite", "granitemoe"):
+        values = {name: file.setting(key) for name, key in _GRANITE.items() if file.setting(key)}
+        return values | {"model_type": file.architecture}
     path = Path(file.model.files[0])
     keys, _ = transformers.PreTrainedConfig.get_config_dict(path.parent, gguf_file=path.name)
     return dict(keys)

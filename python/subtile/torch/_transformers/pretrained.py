@@ -27,7 +27,7 @@ _HUB_ARGUMENTS = ("cache_dir", "force_download", "local_files_only", "revision",
 _QUANTIZATION_KEYS = ("quantization_config", "quantization")
 
 
-def _without_quantization(config: Any) -> Any:
+def without_quantization(config: Any) -> Any:
     """Transformers would otherwise call one of its own quantisers, and need that one's package."""
     config = copy.deepcopy(config)
     for each in (config, config.get_text_config(decoder=True)):
@@ -36,7 +36,7 @@ def _without_quantization(config: Any) -> Any:
     return config
 
 
-def _class_of(config: Any) -> Any:
+def class_of(config: Any) -> Any:
     if not getattr(config, "auto_map", None):
         for name in config.architectures or ():
             named = getattr(transformers, name, None)
@@ -91,8 +91,8 @@ def _outline(model_class: Any, config: Any, **options: Any) -> Any:
 
 def published_state_dict(checkpoint: Checkpoint, config: Any) -> dict[str, torch.Tensor]:
     """A GGUF's or a saved packed model's tensors, as `save_pretrained` lays out a dense model."""
-    config = _without_quantization(config)
-    outline = _outline(_class_of(config), config)
+    config = without_quantization(config)
+    outline = _outline(class_of(config), config)
     matrices, own = find_matrices(outline), outline.state_dict()
     state = {name: each.read() for name, each in checkpoint.state_dict(outline).items()}
     for name in state.keys() & own.keys():
@@ -110,7 +110,7 @@ def _load(
     **options: Any,
 ) -> Any:
     """The weights are those of `name`, or without one those of `checkpoint`."""
-    config, settings = _without_quantization(config), copy.copy(settings)
+    config, settings = without_quantization(config), copy.copy(settings)
     if name is None and checkpoint is not None:
         outline = _outline(model_class, config, **options)
         model_class, settings.checkpoint = type(outline), checkpoint
@@ -224,7 +224,7 @@ def from_pretrained(
     saved = opened.settings if opened and opened.settings.get("quant_method") == METHOD else {}
     activations = activations or saved.get("activations", "exact")
     settings = SubtileConfig(format, skip, activations, embeddings)
-    result = _load(model_class or _class_of(config), source, config, opened, settings, **options)
+    result = _load(model_class or class_of(config), source, config, opened, settings, **options)
     model = result[0] if isinstance(result, tuple) else result
     model.name_or_path = model.config.name_or_path = name
     return result
