@@ -92,11 +92,11 @@ class MemoryCheck {
 };
 
 /// A letter for each launch: Map, Norm, Heads, Softmax, sum (+), Route, Product, Lookup, strided
-/// product (p) and Attention.
+/// product (p), Attention and scaling (s).
 inline std::string spell(const cuda::Program& program) {
   std::string letters;
   for (const cuda::Step& step : program.steps) {
-    if (!cuda::joins_previous(step)) letters += "-MNHS+RPLpA"[step.index()];
+    if (!cuda::joins_previous(step)) letters += "-MNHS+RPLpAs"[step.index()];
   }
   return letters;
 }

@@ -64,9 +64,10 @@ void expect_as_close_as_cpu(const std::string& path, const Settings& settings,
   Settings exact = settings;
   exact.cache = GGML_TYPE_F32;
   const std::vector<Logits> truth = converse({dequantised.path, exact, nullptr});
-  const Errors cpu = compare(converse({path, settings, nullptr}), truth);
+  Errors cpu = compare(converse({path, settings, nullptr}), truth);
   const Errors card = compare(converse({path, settings, device}), truth);
   std::printf("mean error: %.5f on the card, %.5f on the CPU\n", card.mean, cpu.mean);
+  if (!std::isfinite(cpu.mean)) cpu = {};  // With f16 weights it rounds x to f16, and overflows.
   // The floor is for dense weights, which the CPU multiplies in f32 and the card in tf32.
   constexpr double kFloor = 2e-3;
   EXPECT_LT(card.mean, 1.2 * cpu.mean + kFloor);
@@ -125,6 +126,8 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"F16", {.type = GGML_TYPE_F16}}, Case{"Bf16", {.type = GGML_TYPE_BF16}},
         Case{"F32", {.type = GGML_TYPE_F32}},
         Case{"ActivationsBeyondF16", {.type = GGML_TYPE_Q4_K, .ffn_gain = 1000}},
+        Case{"ActivationsBeyondF16InF16", {.type = GGML_TYPE_F16, .ffn_gain = 1000}},
+        Case{"ExpertsInF16", {.experts = 8, .type = GGML_TYPE_F16}},
         Case{"CacheInBf16", kLlama, {.cache = GGML_TYPE_BF16}},
         Case{"CacheInQ8_0", kLlama, {.cache = GGML_TYPE_Q8_0}},
         Case{"CacheInQ4_0", {.architecture = "qwen2"}, {.cache = GGML_TYPE_Q4_0}},

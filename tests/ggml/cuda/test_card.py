@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(shutil.which("nvidia-smi") is None, reason="no C
 
 def test_every_claimed_case_passes(llama):
     arguments = ["-b", "subtile-cuda0", "--output", "csv", "-j", len(os.sched_getaffinity(0))]
-    text = llama.run("test-backend-ops", *arguments).stdout
+    text = llama.run("test-backend-ops", *arguments, OMP_THREAD_LIMIT="1").stdout
     rows = [row for row in csv.DictReader(io.StringIO(text)) if row["supported"] == "1"]
     assert [(row["op_name"], row["op_params"]) for row in rows if row["error_message"]] == []
 

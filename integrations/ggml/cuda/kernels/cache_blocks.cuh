@@ -58,6 +58,11 @@ __device__ inline float load_from_block(ggml_type type, const std::byte* block, 
 __device__ inline float ratio_or_zero(float a, float b) { return b != 0 ? a / b : 0; }
 __device__ inline float inverse_or_zero(float scale) { return ratio_or_zero(1, scale); }
 
+/// Not a fused multiply-add, which would break ties otherwise than ggml does.
+__device__ inline int truncate_scaled(float value, float factor, float offset) {
+  return static_cast<int>(__fmul_rn(value, factor) + offset);
+}
+
 /// The first of the warp's values that have the largest magnitude.
 __device__ inline float extreme_of_warp(float value) {
   const unsigned holders = __ballot_sync(kAllLanes, fabsf(value) == reduce_warp<Max>(fabsf(value)));
@@ -83,7 +88,7 @@ __device__ inline void store_block(ggml_type type, std::byte* block, float value
   if (layout.has_minimum) {
     const float minimum = -reduce_warp<Max>(-value);
     scale = (reduce_warp<Max>(value) - minimum) / top;
-    code = min(top, static_cast<int>((value - minimum) * inverse_or_zero(scale) + 0.5F));
+    code = min(top, truncate_scaled(value - minimum, inverse_or_zero(scale), 0.5F));
     if (lane == 0) halves[1] = half_t(minimum);
   } else if (type == GGML_TYPE_IQ4_NL) {
     // The nearest levels under a first scale, and then the scale that suits them best.
@@ -99,7 +104,7 @@ __device__ inline void store_block(ggml_type type, std::byte* block, float value
   } else {
     const float zero = layout.levels() * 0.5F;
     scale = extreme_of_warp(value) / -zero;
-    code = min(top, static_cast<int>(value * inverse_or_zero(scale) + (zero + 0.5F)));
+    code = min(top, truncate_scaled(value, inverse_or_zero(scale), zero + 0.5F));
   }
 
   const unsigned fifth_bits = __ballot_sync(kAllLanes, code >= 16);

@@ -11,7 +11,7 @@
 #include "ggml/cuda/kernels/map.cuh"
 #include "ggml/cuda/kernels/norm.cuh"
 #include "ggml/cuda/kernels/route.cuh"
-#include "ggml/cuda/kernels/softmax.cuh"
+#include "ggml/cuda/kernels/row_reductions.cuh"
 #include "ggml/cuda/kernels/strided_product.cuh"
 #include "ggml/cuda/kernels/vec_heads.cuh"
 #include "ggml/cuda/runtime.hpp"
@@ -89,7 +89,7 @@ bool load_kernels() {
      ...);
   };
   share_with_products(map_elements, copy_elements, normalize_rows<true>, transform_heads,
-                      transform_vec_heads, route_rows, multiply_dots<float>);
+                      transform_vec_heads, route_rows, scale_rows, multiply_dots<float>);
   // A newer card that runs the PTX for sm_80 has no `griddepcontrol` in it.
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, map_elements), "load a kernel");
@@ -150,6 +150,11 @@ void launch(const Softmax& softmax, Queue queue) {
 void launch(const SumRows& sum, Queue queue) {
   start(sum_rows, {sum.x.rows(), whole_warps(divide_up(sum.x.ne[0], 4), kMostRowThreads)}, queue,
         sum);
+}
+
+void launch(const ScaleRows& scaling, Queue queue) {
+  start(scale_rows, {scaling.x.rows(), whole_warps(divide_up(scaling.x.ne[0], 4), kMostRowThreads)},
+        queue, scaling);
 }
 
 void launch(const Route& route, Queue queue) {

@@ -29,6 +29,7 @@ void launch(const Norm& norm, Queue queue);
 void launch(std::span<const Step> heads, Queue queue);
 void launch(const Softmax& softmax, Queue queue);
 void launch(const SumRows& sum, Queue queue);
+void launch(const ScaleRows& scaling, Queue queue);
 void launch(const Route& route, Queue queue);
 void launch(const StridedProduct& product, Queue queue);
 

@@ -26,16 +26,22 @@ __global__ void __launch_bounds__(Route::kMostColumns)
 
   // Both kinds of score rise with the logit, so that decides the order.
   float score = column < columns ? x.at<float>(column) : -INFINITY;
-  const std::int32_t key = route.is_descending ? sort_key(score) : ~sort_key(score);
+  const std::int32_t key =
+      max(route.is_descending ? sort_key(score) : ~sort_key(score), -INT32_MAX);
   keys[column] = column < columns ? key : INT32_MIN;
   __syncthreads();
+  // Of equal keys the earlier comes first. Only within its own four does a thread test for that.
+  const int own_four = column & ~3;
   int rank = 0;
-#pragma unroll 4
+#pragma unroll 8
   for (int first = 0; first < columns; first += 4) {
     const auto others = *reinterpret_cast<const Array<std::int32_t, 4>*>(keys + first);
+    const std::int32_t bar = first < own_four ? key - 1 : key;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) rank += others[i] > key || (others[i] == key && first + i < column);
+    for (int i = 0; i < 4; ++i) rank += others[i] > bar;
   }
+#pragma unroll
+  for (int i = 0; i < 3; ++i) rank += own_four + i < column && keys[own_four + i] == key;
   if (column < columns && rank < route.order.ne[0]) order.at<std::int32_t>(rank) = column;
   if (!route.weights) return;
 

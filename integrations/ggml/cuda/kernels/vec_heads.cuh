@@ -88,7 +88,7 @@ __device__ inline void store_vec_block(ggml_type type, std::byte* block, const V
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int code = has_bytes ? static_cast<int>(rintf(values[i] * inverse))
-                               : min(15, static_cast<int>(values[i] * inverse + 8.5F));
+                               : min(15, truncate_scaled(values[i], inverse, 8.5F));
     codes |= (code & 255U) << 8 * i;
   }
   if (!has_bytes) codes |= __shfl_xor_sync(kAllLanes, codes, kLanesInBlock / 2) << 4;

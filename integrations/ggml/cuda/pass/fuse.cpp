@@ -35,19 +35,21 @@ class InputConverter {
   explicit InputConverter(Program& program) : flow_(program) {}
 
   /// The steps to insert, each with the index of the step that it comes before.
-  std::vector<std::pair<int, Map>> run() {
+  std::vector<std::pair<int, Step>> run() {
     for (int index = 0; index < flow_.size(); ++index) {
       if (flow_.get<Product>(index) == nullptr) continue;
       Product product = *flow_.get<Product>(index);
-      if (product.x.type != product.x_type || !is_dense(product.x)) {
-        product.x = convert(product.x, product.x_type, index);
-      }
       if (product.experts && !is_dense(product.experts)) {
         product.experts = insert_copy(product.experts, GGML_TYPE_I32, index);
       }
+      if (product.needs_scaling()) {
+        product.x = scale_around(product, index);
+      } else if (product.x.type != product.x_type || !is_dense(product.x)) {
+        product.x = convert(product.x, product.x_type, index);
+      }
       flow_.replace(index, product);
     }
-    return std::move(copies_);
+    return std::move(inserted_);
   }
 
  private:
@@ -81,22 +83,39 @@ class InputConverter {
     return reshaped_like(*output, x);
   }
 
-  bool is_copied(const Operand& x) const {
-    return std::ranges::any_of(copies_,
-                               [&](const auto& copy) { return copy.second.a.value == x.value; });
+  bool is_copied(const Operand& x) {
+    bool is_read = false;
+    for (auto& [place, step] : inserted_) {
+      for_each_input(step, [&](const Operand& input) { is_read |= input.value == x.value; });
+    }
+    return is_read;
+  }
+
+  Operand scale_around(const Product& product, int index) {
+    const Operand& x = product.x;
+    const ScaleRows scaling{
+        .y = flow_.make_value(GGML_TYPE_F16, x),
+        .scales = flow_.make_value(GGML_TYPE_F32, reshaped(x, 1, x.ne[1], x.ne[2], x.ne[3])),
+        .x = x};
+    inserted_.emplace_back(index, scaling);
+    inserted_.emplace_back(index + 1, Map{.function = Map::Function::kMultiply,
+                                          .y = product.y,
+                                          .a = product.y,
+                                          .b = scaling.scales});
+    return scaling.y;
   }
 
   Operand insert_copy(const Operand& source, ggml_type type, int index) {
     const Operand target = flow_.make_value(type, source);
     Map copy{.y = target, .a = source};
     if (type == GGML_TYPE_I32) copy.y.type = copy.a.type = GGML_TYPE_F32;  // The same bits.
-    copies_.emplace_back(index, copy);
+    inserted_.emplace_back(index, copy);
     return target;
   }
 
   Dataflow flow_;
   std::unordered_map<int, std::pair<Operand, Operand>> converted_;
-  std::vector<std::pair<int, Map>> copies_;
+  std::vector<std::pair<int, Step>> inserted_;
 };
 
 bool depends_on(Heads& step, Heads& other) {
@@ -115,15 +134,16 @@ void fuse(Program& program) {
 }
 
 void convert_product_inputs(Program& program) {
-  const std::vector<std::pair<int, Map>> copies = InputConverter(program).run();
+  const std::vector<std::pair<int, Step>> inserted = InputConverter(program).run();
   const auto is_kept = [](const Step& step) { return !std::holds_alternative<Erased>(step); };
   std::vector<Step> steps;
-  steps.reserve(std::ranges::count_if(program.steps, is_kept) + copies.size());
-  auto copy = copies.begin();
+  steps.reserve(std::ranges::count_if(program.steps, is_kept) + inserted.size());
+  auto next = inserted.begin();
   for (int index = 0; index < std::ssize(program.steps); ++index) {
-    for (; copy != copies.end() && copy->first == index; ++copy) steps.emplace_back(copy->second);
+    for (; next != inserted.end() && next->first == index; ++next) steps.emplace_back(next->second);
     if (is_kept(program.steps[index])) steps.push_back(program.steps[index]);
   }
+  for (; next != inserted.end(); ++next) steps.emplace_back(next->second);
   program.steps = std::move(steps);
 }
 

@@ -55,6 +55,14 @@ inline void group_products(Dataflow& flow, int index) {
   flow.replace(index, group);
 }
 
+/// The product that computes `sums` for the step at `reader` alone, if it can take an epilogue; or
+/// -1.
+inline int product_before(const Dataflow& flow, const Operand& sums, int reader, int reads = 1) {
+  const int source = flow.producer(sums, reader, reads);
+  const Product* product = flow.get<Product>(source);
+  return product != nullptr && !product->needs_scaling() ? source : -1;
+}
+
 inline Gate gate_of(const Map& map) {
   if (!map.b) return Gate::kNone;
   if (map.is(Map::Function::kSilu)) return Gate::kSilu;
@@ -66,8 +74,8 @@ inline Gate gate_of(const Map& map) {
 inline void fuse_gate(Dataflow& flow, int index) {
   const Map* glu = flow.get<Map>(index);
   if (glu == nullptr || gate_of(*glu) == Gate::kNone || !is_dense(glu->y)) return;
-  const int source = flow.producer(glu->a, index, 2);
-  if (flow.get<Product>(source) == nullptr) return;
+  const int source = product_before(flow, glu->a, index, 2);
+  if (source < 0) return;
   Product product = *flow.get<Product>(source);
   if (product.gate != Gate::kNone || product.routing_weights || product.residual) return;
   Operand half = product.y;
@@ -90,8 +98,8 @@ inline void fuse_addend(Dataflow& flow, int index) {
 
   const Operand& second = is_by_expert ? map->a_bias : map->b;
   for (const auto& [sums, addend] : {std::pair(map->a, second), std::pair(second, map->a)}) {
-    const int source = flow.producer(sums, index);
-    if (flow.get<Product>(source) == nullptr) continue;
+    const int source = product_before(flow, sums, index);
+    if (source < 0) continue;
     Product product = *flow.get<Product>(source);
     if (product.residual || !is_same_array(product.y, sums) || !has_same_shape(sums, map->y) ||
         addend.type != GGML_TYPE_F32 || !is_dense(addend) || addend.value == map->y.value) {
@@ -122,8 +130,8 @@ inline void fuse_addend(Dataflow& flow, int index) {
 inline void fuse_weighted_sum(Dataflow& flow, int index) {
   const Map* weighting = flow.get<Map>(index);
   if (weighting == nullptr || !weighting->is(Map::Function::kMultiply)) return;
-  const int source = flow.producer(weighting->a, index);
-  if (flow.get<Product>(source) == nullptr) return;
+  const int source = product_before(flow, weighting->a, index);
+  if (source < 0) return;
   Product product = *flow.get<Product>(source);
   const Operand terms = weighting->y;
   const Operand weights = weighting->b;

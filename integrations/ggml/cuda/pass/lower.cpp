@@ -244,6 +244,14 @@ Lowered lower_argsort(const ggml_tensor& node) {
   return route;
 }
 
+/// What a product's x is rounded to. The library rounds the weights to the same type.
+ggml_type input_type_for(const ggml_tensor& node) {
+  if (ggml_prec_get_src(&node, 1) == GGML_PREC_F32) return GGML_TYPE_F32;
+  // bf16 has f32's range, and is finer than the 8 bits that ggml rounds x to. But f16 weights would
+  // lose three bits in it.
+  return node.src[0]->type == GGML_TYPE_F16 ? GGML_TYPE_F16 : GGML_TYPE_BF16;
+}
+
 Lowered lower_product(const ggml_tensor& node) {
   const ggml_tensor& source = *node.src[0];
   const Operand y = operand_of(&node);
@@ -262,14 +270,8 @@ Lowered lower_product(const ggml_tensor& node) {
     const bool pays = tokens > kFewTokens && is_worth_preparing(source) &&
                       (experts || ggml_is_quantized(source.type));
     if (matrix->prepared || pays || !is_cache_type(source.type)) {
-      // bf16 has f32's range, and is finer than the 8 bits that ggml rounds x to. But the weights
-      // are rounded to x's type too, and f16 ones would lose three bits.
-      const bool is_exact = source.type == GGML_TYPE_F16 || node.op_params[3] == GGML_PREC_F32;
-      return Product{.parts = {*matrix},
-                     .y = y,
-                     .x = x,
-                     .experts = experts,
-                     .x_type = is_exact ? GGML_TYPE_F32 : GGML_TYPE_BF16};
+      return Product{
+          .parts = {*matrix}, .y = y, .x = x, .experts = experts, .x_type = input_type_for(node)};
     }
   }
   const Operand w = operand_of(&source);

@@ -143,6 +143,15 @@ struct SumRows {
   friend bool operator==(const SumRows&, const SumRows&) = default;
 };
 
+/// `y = x / scales`, with a power of two for each row that brings it within the range of f16.
+struct ScaleRows {
+  Operand y, scales, x;
+
+  auto inputs() { return std::array{&x}; }
+  auto outputs() { return std::array{&y, &scales}; }
+  friend bool operator==(const ScaleRows&, const ScaleRows&) = default;
+};
+
 /// Sorts each row's columns by score. With `weights` it is all of an MoE layer's top-k routing.
 struct Route {
   static constexpr int kMostColumns = 1024;
@@ -181,6 +190,9 @@ struct Product {
   Gate gate = Gate::kNone;
   ggml_type x_type = GGML_TYPE_BF16;  ///< What x is converted to first.
 
+  /// Whether x could overflow. Its rows are then scaled first and y's afterwards, so the product
+  /// can have no epilogue.
+  bool needs_scaling() const { return x_type == GGML_TYPE_F16 && x.type != GGML_TYPE_F16; }
   auto inputs() {
     return std::array<Operand*, 8>{&parts[0], &parts[1], &parts[2],        &x,
                                    &experts,  &bias,     &routing_weights, &residual};
@@ -222,7 +234,7 @@ struct Attention {
 };
 
 using Step = std::variant<Erased, Map, Norm, Heads, Softmax, SumRows, Route, Product, Lookup,
-                          StridedProduct, Attention>;
+                          StridedProduct, Attention, ScaleRows>;
 
 template <class Visit>
 void for_each_input(Step& step, Visit visit) {

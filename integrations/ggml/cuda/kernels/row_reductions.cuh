@@ -1,5 +1,7 @@
 #pragma once
 
+// Kernels that reduce rows of any length, without holding them in registers.
+
 #include "ggml/cuda/kernels/row.cuh"
 #include "ggml/cuda/pass/step.hpp"
 
@@ -56,6 +58,38 @@ __global__ void __launch_bounds__(kMostRowThreads) sum_rows(const __grid_constan
   }
   sum = reduce_row<Sum>(sum);
   if (threadIdx.x == 0) Row(step.y, index).store(0, sum);
+}
+
+/// One block for each row.
+__global__ void __launch_bounds__(kMostRowThreads)
+    scale_rows(const __grid_constant__ ScaleRows step) {
+  ptx::griddepcontrol_launch_dependents();
+  const auto columns = static_cast<unsigned>(step.x.ne[0]);
+  const RowIndex index = unravel_row(blockIdx.x, step.x);
+  const Row x(step.x, index), y(step.y, index);
+  const auto for_each_value = [&](auto visit) {
+    for (unsigned start = threadIdx.x; start < columns; start += 4 * blockDim.x) {
+      Vec4 values;  // All four loads are in flight before the first is used.
+#pragma unroll
+      for (int i = 0; i < 4; ++i) values[i] = x.load(min(start + i * blockDim.x, columns - 1));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (start + i * blockDim.x < columns) visit(start + i * blockDim.x, values[i]);
+      }
+    }
+  };
+  ptx::griddepcontrol_wait();
+
+  float largest = 0x1p-100F;
+  for_each_value([&](unsigned, float value) { largest = fmaxf(largest, fabsf(value)); });
+  // The largest comes to lie between 2^14 and 2^15.
+  constexpr std::uint32_t kExponent = 0x7F800000;
+  const float scale =
+      bit_cast<float>(bit_cast<std::uint32_t>(reduce_row<Max>(largest)) & kExponent) * 0x1p-14F;
+  const float inverse = 1 / scale;
+  for_each_value(
+      [&](unsigned column, float value) { y.at<half_t>(column) = half_t(value * inverse); });
+  if (threadIdx.x == 0) Row(step.scales, index).at<float>(0) = scale;
 }
 
 }  // namespace subtile::ggml::cuda
