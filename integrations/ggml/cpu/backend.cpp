@@ -3,6 +3,7 @@
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
+#include <new>
 #include <span>
 
 #include <subtile/threads.hpp>
@@ -46,11 +47,10 @@ constexpr ggml_backend_i kInterface = {
 }  // namespace
 
 ggml_backend_t make_backend(ggml_backend_dev_t device) noexcept {
-  return guard("start the CPU back end", nullptr, [&] {
-    auto* backend = new Backend;
-    backend->handle = {.guid = &guid, .iface = kInterface, .device = device, .context = backend};
-    return &backend->handle;
-  });
+  auto* backend = new (std::nothrow) Backend;
+  if (backend == nullptr) return nullptr;
+  backend->handle = {.guid = &guid, .iface = kInterface, .device = device, .context = backend};
+  return &backend->handle;
 }
 
 void set_threads(ggml_backend_t backend, int count) noexcept {

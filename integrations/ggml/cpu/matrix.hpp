@@ -12,7 +12,7 @@ namespace subtile::ggml::cpu {
 
 /// The tensor that a view is of, or any other tensor itself.
 inline const ggml_tensor& owner_of(const ggml_tensor& tensor) {
-  return tensor.view_src != nullptr ? *tensor.view_src : tensor;
+  return *(tensor.view_src != nullptr ? tensor.view_src : &tensor);
 }
 
 /// Whether `prepare` takes a tensor of this type and shape.
