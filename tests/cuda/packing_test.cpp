@@ -41,8 +41,8 @@ std::optional<StoredForm> form_of(const Tensor& tensor) {
          view(const_cast<std::byte*>(part.data()), {std::ssize(part)}, "u8", tensor.device()));
     return bytes;
   };
-  return dynamic_cast<const DescribedCodec&>(tensor.format().codec())
-      .form(packed_matrix(tensor), fetch);
+  const auto* codec = dynamic_cast<const DescribedCodec*>(&tensor.format().codec());
+  return codec != nullptr ? codec->form(packed_matrix(tensor), fetch) : std::nullopt;
 }
 
 /// Overwrites one byte in `rarity` with noise, which makes scales of every size, and NaNs.
