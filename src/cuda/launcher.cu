@@ -178,6 +178,9 @@ class GemmLauncher {
     arguments.x = stage_x();
     if (config_.is_dgrad()) return run_dgrad(arguments);
 
+    // A sibling starts only once this kernel has waited, so all that it reads has been written.
+    launch_.block.defers_wait = operands_.follows_sibling;
+    if (operands_.precedes_sibling) launch_.block.pdl_lead = launch_.k_iterations;
     const AddResidual& residual = arguments.epilogue;
     launch_.block.stores_directly &=
         arguments.epilogue.is_paired && has_aligned_pairs(residual.values, residual.type, 0, 0);

@@ -78,7 +78,6 @@ struct Operands {
   /// Of any alignment and content.
   const Region& workspace;
   Stream stream;
-  bool overlap;
   /// The elements from one row of y to the next. What lies between them is left alone.
   std::int64_t y_stride = 0;
   Residual residual;
@@ -94,6 +93,10 @@ struct Operands {
   std::int64_t repeats = 1;
   /// With `Problem::top_k`: an f32 for each row of sums.
   const Region* routing_weights = nullptr;
+  /// Whether the product queued just before, or just after, is a sibling: one with the same x,
+  /// other columns of y, and like this one no workspace. Siblings may run at the same time.
+  bool follows_sibling = false;
+  bool precedes_sibling = false;
 };
 
 /// The steps that a product could not take itself, on the dense f32 sums that it left:

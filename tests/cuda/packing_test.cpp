@@ -135,9 +135,9 @@ void expect_equal_packing(Device device, Packer packer) {
     for (const Trial& trial : std::span(trials).subspan(1))
       expect_equal_packing(format, trial, device, packer);
   }
-  EXPECT_EQ(
-      undescribed,
-      "f64 f8_e4m3fnuz f8_e5m2fnuz f8_e8m0 f6_e2m3 f6_e3m2 c64 bool i64 i32 i16 u64 u32 u16 ");
+  EXPECT_EQ(undescribed,
+            "f64 f8_e4m3fnuz f8_e5m2fnuz f8_e8m0 f6_e2m3 f6_e3m2 c64 bool i64 i32 i16 u64 u32 u16 "
+            "mlx4g64 nvfp4-scaled ");
 }
 
 PackedWeights pack_stored_on_host(const StoredForm& form, const RowChoice& rows) {

@@ -94,6 +94,35 @@ TEST_F(CudaStream, AnOverlappedChainInAGraphMatchesPlainLaunches) {
   }
 }
 
+// The parts of such a group run at the same time, and the short ones come last, so a product that
+// waited only for its predecessor's own work would read an x that is half written.
+TEST_F(CudaStream, AnOverlappedChainOfGroupsOfMixedFormatsMatchesPlainLaunches) {
+  constexpr std::int64_t kSize = 4096;
+  const Weights weights = group({prepare(random({kSize - 128, kSize}, "q4_k"), "cuda"),
+                                 prepare(random({64, kSize}, "q6_k"), "cuda"),
+                                 prepare(random({64, kSize}, "q4_0"), "cuda")});
+  for (const std::int64_t m : {1, 20, 300}) {
+    const Tensor start = to(random({m, kSize}, "bf16"), "cuda");
+    const Tensor a = empty({m, kSize}, "bf16", "cuda");
+    const Tensor b = empty({m, kSize}, "bf16", "cuda");
+    const auto run_chain = [&](bool overlap) {
+      const MatmulOptions options{
+          .stream = {stream_}, .batch_invariant = true, .overlap = overlap, .residual = start};
+      cudaMemsetAsync(a.data(), 0xff, a.bytes(), stream_);
+      matmul(start, weights, a, options);
+      for (int link = 0; link < 4; ++link) {
+        matmul(a, weights, b, options);
+        matmul(b, weights, a, options);
+      }
+    };
+    run_chain(false);
+    const std::string expected = download(a);
+    const Graph graph(stream_, [&] { run_chain(true); });
+    graph.launch();
+    EXPECT_TRUE(download(a) == expected) << "m=" << m;
+  }
+}
+
 TEST_F(CudaStream, AGraphSeesReloadedWeightsAndNewExpertIndices) {
   const Tensor x = to(random({4, 1024}, "f16"), "cuda");
   const Tensor y = empty({4, 512}, "f16", "cuda");

@@ -25,6 +25,8 @@ struct BlockConfig {
   int pdl_lead;
   /// Whether weights are loaded while the stream's previous kernel may still be running.
   bool prefetches_weights;
+  /// Whether that kernel is a sibling (see `Operands`), so that only the epilogue waits for it.
+  bool defers_wait;
   /// Whether no other block reads the same weights soon, so that L2 need not keep them.
   bool reads_weights_once;
   /// Whether sums go straight from registers to y. Only then may a block be persistent.

@@ -135,8 +135,7 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
     return true;
   if (tokens <= 8) return config.tokens > 8;
   if (config.mainloop == Mainloop::kBf16x3) return false;
-  if (device.has_wgmma)
-    return tokens > 16 || config.tokens != 16 || kDecoders[problem.decoder].is_one_step();
+  if (device.has_wgmma) return tokens > 16 || config.tokens != 16;
   // Narrow tiles decode each weight again and again, which pays only to fill the card.
   return 2 * config.tokens <= std::min(tokens, 64) &&
          launch_config(plan, problem, device).blocks() >

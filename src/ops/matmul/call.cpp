@@ -256,6 +256,7 @@ void Call::copy_x(std::int64_t first_row, std::int64_t rows, const Region& room)
 
 void Call::multiply(const Target& target, const Region& x_room, const Region& sums,
                     const Region& scratch) const {
+  const bool are_siblings = !adds_segments() && scratch.bytes == 0;
   for_each_product([&](const Multiplicand& part, const Problem& problem, std::int64_t first_row,
                        std::int64_t rows) {
     if (copies_x()) copy_x(first_row, rows, x_room);
@@ -278,7 +279,6 @@ void Call::multiply(const Target& target, const Region& x_room, const Region& su
          .output = output,
          .workspace = scratch,
          .stream = options_.stream,
-         .overlap = options_.overlap,
          .y_stride = product_width(),
          .residual = {added ? &residual : nullptr, added.type},
          .bias = options_.bias && !takes_total ? &bias : nullptr,
@@ -287,7 +287,9 @@ void Call::multiply(const Target& target, const Region& x_room, const Region& su
          .experts = region_or_null(options_.experts),
          .expert_bytes = expert_bytes_,
          .repeats = repeats_,
-         .routing_weights = fused_top_k_ > 0 ? region_or_null(options_.routing_weights) : nullptr});
+         .routing_weights = fused_top_k_ > 0 ? region_or_null(options_.routing_weights) : nullptr,
+         .follows_sibling = are_siblings && first_row > 0,
+         .precedes_sibling = are_siblings && first_row + rows < weights_.rows()});
   });
 }
 

@@ -8,6 +8,7 @@
 #include <subtile/core.hpp>
 #include <subtile/tile.cuh>
 
+#include "cuda/gemm/configs.hpp"
 #include "cuda/gemm/scheduler/work_tile.hpp"
 #include "cuda/layout/layout.hpp"
 
@@ -24,8 +25,9 @@ inline constexpr int kHalfWarp = kWarpSize / 2;
 /// A direct fragment comes straight from a `wgmma` mainloop's registers, with all its `Tokens`. Its
 /// tokens are in y's order and its two columns can be accessed as one word. Any other fragment has
 /// eight tokens, and comes from the split-K reduction. `Input` is the mainloop's type of x.
-template <class Input, int Tokens, bool IsDirect>
+template <class KernelConfig, class Input, int Tokens, bool IsDirect>
 struct OutputFragment {
+  static constexpr Config kConfig = KernelConfig::kValue;
   static constexpr int kValues = Tokens / 2;
   static constexpr bool kIsDirect = IsDirect;
 

@@ -4,7 +4,7 @@
 #include <subtile/tile.cuh>
 
 #include "cuda/gemm/arguments.cuh"
-#include "cuda/gemm/scheduler/tile_scheduler.cuh"
+#include "cuda/gemm/epilogue/saved_tile.cuh"
 
 namespace subtile::cuda {
 
@@ -41,12 +41,14 @@ class SplitKReduction {
     }
   }
 
-  /// All the multiplying warps call this. `sums(index)` gives the warp's own, slice by slice.
+  /// All the multiplying warps call this, each with its `SavedTile`. `sums(index)` gives the warp's
+  /// own, slice by slice.
   template <class Source>
   __device__ void run(int row_warp, int k_warp, int lane, Source sums) const {
+    const OutputTile tile = SavedTile(k_warp * block_.row_warps + row_warp).load();
+    if (row_warp == 0) prefetch_residual(tile, lane);
     exchange(row_warp, k_warp, lane, sums);
-    // Found again, since keeping it through the mainloop would take registers.
-    const WorkTile tile = TileScheduler<KernelConfig>(arguments_.scheduler, arguments_.grid).tile();
+    if (block_.defers_wait) ptx::griddepcontrol_wait();
     // Under GLU the epilogue wants eight rows of each half in a warp. A `wgmma` warp's sums are
     // like that already. The others' have 16 rows of one half, and so take two passes.
     const int is_glu = block_.glu_halves - 1;
@@ -60,17 +62,10 @@ class SplitKReduction {
       const int slot = item >> has_two_passes;
       const int row_lane = lane + ((item & has_two_passes) - glu_half) * kHalfWarp;
       const Sums* const parts = buffer_ + slot * kWarpSize + (kSlices > 1 ? row_lane : lane);
-      Sums total{};
-#pragma unroll 4
-      for (int source = glu_half & has_two_passes; source < sources();
-           source += 1 + has_two_passes) {
-        const Sums part = parts[source * block_.reduction_slots * kWarpSize];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) total[i] += part[i];
-      }
+      Sums total = add_up(parts, glu_half & has_two_passes, 1 + has_two_passes);
       const int index = slot * split_k() + rank();
       const int slice = tile.row_tile * block_.row_warps * kSlices + index / kInSlice;
-      arguments_.epilogue.apply(OutputFragment<float, 8, false>(
+      arguments_.epilogue.apply(OutputFragment<KernelConfig, float, 8, false>(
           total, tile.tokens, index % kInSlice * 8, arguments_.epilogue.token_rows,
           slice * slice_rows + first_row_of_lane(row_lane), arguments_.weights.geometry.rows,
           glu_half, lane));
@@ -81,6 +76,35 @@ class SplitKReduction {
   static constexpr int kSlices = KernelConfig::kValue.warp_slices();
   static constexpr int kInSlice = KernelConfig::kValue.tokens / 8;
   static constexpr int kInWarp = kSlices * kInSlice;
+
+  __device__ void prefetch_residual(const OutputTile& tile, int lane) const {
+    const AddResidual& residual = arguments_.epilogue;
+    if (residual.values == nullptr || lane >= tile.tokens.count) return;
+    const int rows =
+        block_.row_warps * kSlices * Step::kH >> (kSlices > 1 ? 0 : block_.glu_halves - 1);
+    const int first = tile.row_tile * rows;
+    residual.prefetch(tile.tokens.first + lane, first,
+                      min(rows, arguments_.weights.geometry.rows - first));
+  }
+
+  /// The sum of every `step`-th source from `first` on. One warp does this while the card waits, so
+  /// it has many loads in flight together.
+  __device__ Sums add_up(const Sums* parts, int first, int step) const {
+    constexpr int kBatch = 8;
+    const int stride = block_.reduction_slots * kWarpSize;
+    Sums total{};
+#pragma unroll 1
+    for (int source = first; source < sources(); source += kBatch * step) {
+      Sums batch[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (source + i * step < sources()) batch[i] = parts[(source + i * step) * stride];
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kBatch; ++i) total[i % 4] += batch[i / 4][i % 4];
+    }
+    return total;
+  }
 
   /// Leaves each owner's buffer with `[source][slot][lane]`, where a source is a rank's k warp.
   template <class Source>

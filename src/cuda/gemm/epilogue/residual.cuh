@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include <subtile/core.hpp>
+#include <subtile/ptx/prefetch.cuh>
 
 #include "cuda/reals.cuh"
 
@@ -24,6 +26,16 @@ struct AddResidual {
 
   __device__ float at(std::int64_t row, std::int64_t column) const {
     return values != nullptr ? load_real(values, type, row * stride + column) : 0;
+  }
+
+  /// Starts to load `count` columns from `column` on, for a token. The weights that have streamed
+  /// through L2 since the residual was written have pushed it out.
+  __device__ void prefetch(int token, int column, int count) const {
+    const int bytes = bytes_of(type);
+    const std::byte* const start =
+        static_cast<const std::byte*>(values) + (token * stride + column) * bytes;
+#pragma unroll 1
+    for (int at = 0; at < count * bytes; at += 128) ptx::prefetch_l2(start + at);
   }
 
   template <class Fragment>

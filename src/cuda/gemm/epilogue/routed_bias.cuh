@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/gemm/epilogue/bias.cuh"
-#include "cuda/gemm/scheduler/work_tile.hpp"
+#include "cuda/gemm/scheduler/moe_combine.hpp"
 
 namespace subtile::cuda {
 
@@ -16,7 +16,7 @@ struct RoutedBias {
 
   template <class Fragment>
   __device__ void apply(Fragment& fragment) const {
-    if constexpr (!Fragment::kIsDirect) {
+    if constexpr (CombiningMoeScheduler::is_compiled_for(Fragment::kConfig)) {
       // Such a CTA tile has one token.
       if (bias.values == nullptr || fragment.tokens_left[0] <= 0) return;
       const int first = fragment.y_rows[0] * routing.top_k;

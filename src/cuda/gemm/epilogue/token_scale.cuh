@@ -1,5 +1,7 @@
 #pragma once
 
+#include "cuda/gemm/configs.hpp"
+
 namespace subtile::cuda {
 
 /// Undoes the power of two by which `stage_x` brought a huge or tiny token into range.
@@ -13,7 +15,7 @@ struct TokenScale {
 
   template <class Fragment>
   __device__ void apply(Fragment& fragment) const {
-    if constexpr (!Fragment::kIsDirect) {  // Only bf16x3 has such scales, and it is never direct.
+    if constexpr (Fragment::kConfig.mainloop == Mainloop::kBf16x3) {
       if (scales == nullptr) return;
 #pragma unroll
       for (int i = 0; i < 2; ++i) {

@@ -62,6 +62,7 @@ struct MmaMainloop {
                               .tile();
     const int tokens = work.tokens.count;
     if (tokens == 0) return ptx::griddepcontrol_wait();
+    SavedTile(k_warp * block.row_warps + row_warp).save(work, lane);
     const bool has_expert = kTokens > 8 || work.tokens.expert >= 0;
     const KRange k{work.k.first, has_expert ? work.k.end : 0, work.k.stride};
     // A warp past the last rows repeats them, and stores nothing.
@@ -113,7 +114,7 @@ struct MmaMainloop {
         arguments.table, table_memory, (k_warp * block.row_warps + row_warp) * kWarpSize + lane,
         block.k_warps * block.row_warps * kWarpSize);
     if constexpr (kTableBytes != 0) __syncthreads();
-    ptx::griddepcontrol_wait();
+    if (!block.defers_wait) ptx::griddepcontrol_wait();
     const int trigger_from = k.end - block.pdl_lead * k.stride;
     if (k.first >= trigger_from) ptx::griddepcontrol_launch_dependents();
     for_first_stages([&](std::byte* stage, int tile) {

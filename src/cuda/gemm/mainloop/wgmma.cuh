@@ -122,8 +122,9 @@ class WgmmaMainloop {
     return stages_ + at.stage * block_.stage_bytes;
   }
 
-  /// The rows of tiles that a CTA tile reads. The producer's instructions run among the consumers',
-  /// and with few tokens it sets their pace, so it works nothing out for each k that it need not.
+  /// The next tile in each row of tiles that a CTA tile reads. The producer's instructions run
+  /// among the consumers', and with few tokens it sets their pace, so it works nothing out for each
+  /// k that it need not.
   struct Sources {
     const std::byte* tile_rows[kTileRows];
     int count;
@@ -136,22 +137,25 @@ class WgmmaMainloop {
 #pragma unroll
     for (int i = 0; i < kTileRows; ++i) {
       sources.tile_rows[i] =
-          arguments_.weights.tile_row(work.tokens.expert, i & is_glu, first + (i >> is_glu)).tiles;
+          arguments_.weights.tile_row(work.tokens.expert, i & is_glu, first + (i >> is_glu)).tiles +
+          layout_.load_start(work.k.first);
     }
     return sources;
   }
 
-  __device__ void load_weights(RingCursor at, const Sources& sources, int tile) const {
+  __device__ void load_weights(RingCursor at, Sources& sources, int tile) const {
     const int bytes = layout_.load_bytes();
     const AnnouncedBytes announced =
         ring_.announce(at, Product::loaded_x_bytes(arguments_.grid) + sources.count * bytes);
 #pragma unroll
     for (int i = 0; i < kTileRows; ++i) {
       if (i >= sources.count) break;
-      memcpy_async(stage(at) + kXBytes + i * bytes, sources.tile_rows[i] + layout_.load_start(tile),
-                   aligned_size_t<16>(bytes), announced,
-                   block_.reads_weights_once ? L2Hint::kEvictFirst : L2Hint::kNone);
+      memcpy_async(stage(at) + kXBytes + i * bytes, sources.tile_rows[i], aligned_size_t<16>(bytes),
+                   announced, block_.reads_weights_once ? L2Hint::kEvictFirst : L2Hint::kNone);
     }
+    const unsigned step = layout_.tile_bytes + (tile & 1) * layout_.superblock_bytes;
+#pragma unroll
+    for (const std::byte*& address : sources.tile_rows) address += step;
   }
 
   __device__ void produce(const TensorMap<2>& x) const {
@@ -161,14 +165,14 @@ class WgmmaMainloop {
     do {
       const WorkTile work = scheduler.tile();
       if (work.tokens.count == 0) return ptx::griddepcontrol_wait();
-      const Sources sources = find_sources(work);
+      Sources sources = find_sources(work);
       // Weights never depend on the previous kernel, so the first lap of them loads while it ends.
       int ahead =
           is_first && block_.prefetches_weights ? min(block_.stages, work.k.end - work.k.first) : 0;
 #pragma unroll 1
       for (int i = 0; i < ahead; ++i)
         load_weights({.stage = static_cast<unsigned>(i)}, sources, work.k.first + i);
-      if (is_first) ptx::griddepcontrol_wait();
+      if (is_first && !block_.defers_wait) ptx::griddepcontrol_wait();
       is_first = false;
 
       const int trigger_from = scheduler.is_last() ? work.k.end - block_.pdl_lead : work.k.end;
@@ -184,16 +188,17 @@ class WgmmaMainloop {
     } while (scheduler.next());
   }
 
-  __device__ int row_of(const WorkTile& work, const LaneCoordinates& own) const {
-    return work.row_tile * (CtaTile::kH >> (block_.glu_halves - 1)) + own.row;
+  __device__ int row_of(int row_tile, const LaneCoordinates& own) const {
+    return row_tile * (CtaTile::kH >> (block_.glu_halves - 1)) + own.row;
   }
 
-  __device__ void store_directly(Accumulator<float, kTokens>& sums, const WorkTile& work) const {
+  __device__ void store_directly(Accumulator<float, kTokens>& sums, const OutputTile& tile) const {
+    if (block_.defers_wait) ptx::griddepcontrol_wait();
     const int thread = pin_register(threadIdx.x);
     const int lane = thread % kWarpSize;
     const LaneCoordinates own = lane_coordinates(block_.glu_halves, thread / kWarpSize, lane);
-    arguments_.epilogue.apply(OutputFragment<typename Product::Input, kTokens, true>(
-        sums, work.tokens, 0, nullptr, row_of(work, own), arguments_.weights.geometry.rows,
+    arguments_.epilogue.apply(OutputFragment<KernelConfig, typename Product::Input, kTokens, true>(
+        sums, tile.tokens, 0, nullptr, row_of(tile.row_tile, own), arguments_.weights.geometry.rows,
         own.glu_half, lane));
   }
 
@@ -213,7 +218,8 @@ class WgmmaMainloop {
     do {
       const WorkTile work = scheduler.tile();
       if (work.tokens.count == 0) return;
-      const int row = row_of(work, own);
+      SavedTile(warp).save(work, lane);
+      const int row = row_of(work.row_tile, own);
       const WeightArrays tile_row = arguments_.weights.tile_row(
           work.tokens.expert, own.glu_half, min(row / Tile::kH, geometry.tile_rows - 1));
       Accumulator<float, kTokens> sums = {};
@@ -226,7 +232,7 @@ class WgmmaMainloop {
           return eight_tokens;
         });
       }
-      store_directly(sums, scheduler.recompute_tile());
+      store_directly(sums, SavedTile(warp).load());
     } while (scheduler.next());
   }
 

@@ -43,13 +43,22 @@ struct SortedMoeScheduler : SchedulerDefaults {
   /// The ranges may be read without waiting for the previous kernel, which gathers x: it lets this
   /// one start only after the sort has ended.
   SUBTILE_HOST_DEVICE void assign(WorkTile& work, const TileGrid&, const Worker&) const {
-    // Read past L1, where an earlier product that is still running may have left its own ranges.
-    const volatile TokenRange& range = ranges[work.token_tile];
-    work.tokens = {range.expert, range.first, range.count};
+    const TokenRange& range = ranges[work.token_tile];
+    work.tokens = {load(range.expert), load(range.first), load(range.count)};
     work.x_row = work.tokens.first;
   }
 
  private:
+  /// Reads past L1, where an earlier product that is still running may have left its own ranges. A
+  /// volatile load would too, but ptxas would then doubt that a warp's lanes agree on the result.
+  SUBTILE_HOST_DEVICE static int load(const int& value) {
+#ifdef __CUDA_ARCH__
+    return __ldcg(&value);
+#else
+    return value;
+#endif
+  }
+
   /// The count of an expert's tokens is taken to be normally distributed.
   static double likely_tiles(const GemmProblem& problem, int tile_tokens) {
     const double mean = 1.0 * problem.tokens / problem.experts;

@@ -2,7 +2,6 @@
 
 #include <subtile/ptx/griddepcontrol.cuh>
 
-#include "cuda/gemm/mainloop/pin_register.cuh"
 #include "cuda/gemm/scheduler/schedulers.hpp"
 
 namespace subtile::cuda {
@@ -19,11 +18,12 @@ class TileScheduler {
         worker_{static_cast<int>(blockIdx.y), column, columns} {}
 
   /// The CTA tile that the block is at.
-  __device__ WorkTile tile() const { return find<false>(index_); }
-
-  /// The same in a persistent block, worked out anew so that no register holds it meanwhile. The
-  /// whole warp calls this together.
-  __device__ WorkTile recompute_tile() const { return find<true>(pin_register(index_)); }
+  __device__ WorkTile tile() const {
+    const TileCoordinates at = rasterize(grid_, index_);
+    WorkTile work{at.row, at.token, split_k(grid_, worker_)};
+    assign<Schedulers::kSize - 1>(work);
+    return work;
+  }
 
   /// Moves on to the block's next CTA tile, or returns false if there is none. Only a persistent
   /// block has more than one.
@@ -35,27 +35,18 @@ class TileScheduler {
   __device__ bool is_last() const { return index_ + static_cast<int>(gridDim.x) >= grid_.tiles(); }
 
  private:
-  template <bool IsPersistent>
-  __device__ WorkTile find(int index) const {
-    const TileCoordinates at = rasterize(grid_, index);
-    WorkTile work{at.row, at.token, split_k(grid_, worker_)};
-    assign<Schedulers::kSize - 1, IsPersistent>(work);
-    return work;
-  }
-
   /// Tries the schedulers that this kernel holds, from the `Index`-th down.
-  template <int Index, bool IsPersistent>
+  template <int Index>
   __device__ void assign(WorkTile& work) const {
     using Scheduler = Schedulers::At<Index>;
-    if constexpr (Scheduler::is_compiled_for(KernelConfig::kValue) &&
-                  (Scheduler::kIsPersistent || !IsPersistent)) {
+    if constexpr (Scheduler::is_compiled_for(KernelConfig::kValue)) {
       if (Index == 0 && scheduler_.index() != 0) __builtin_unreachable();
       if (const Scheduler* const scheduler = std::get_if<Index>(&scheduler_)) {
         if constexpr (Scheduler::kWaitsForIndices) ptx::griddepcontrol_wait();
         return scheduler->assign(work, grid_, worker_);
       }
     }
-    if constexpr (Index > 0) assign<Index - 1, IsPersistent>(work);
+    if constexpr (Index > 0) assign<Index - 1>(work);
   }
 
   const AnyScheduler& scheduler_;
