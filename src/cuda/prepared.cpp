@@ -137,7 +137,7 @@ void CudaWeights::adopt(const LoweredMatrix& lowered, const MatrixRanges& ranges
         lowered.column_sources.data(), {});
   }
   backend.upload(matrix_.storage.subregion(bytes() - 1, 1), &ranges.whole_range.exponent, {});
-  if (!ranges.worst_row.fits_one_step)
+  if (!ranges.worst_row.fits_one_step || matrix_.geometry.has_factors)
     context().load_kernels(find_decoder(matrix_.geometry.layout, false), false);
 }
 

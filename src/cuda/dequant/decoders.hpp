@@ -20,7 +20,8 @@ struct Decoder {
   Layout layout;
   Use use;
 
-  /// Whether it is a `OneStepDecoder`. A zero point times a scale would have to be rounded.
+  /// Whether it is a `OneStepDecoder`. A zero point times a scale would have to be rounded. Its
+  /// gain is near the top of f32, so it takes no weights that have factors.
   constexpr bool is_one_step() const {
     return is_fixed && layout.bits <= 4 && layout.offsets != Offsets::kZeroPoints;
   }

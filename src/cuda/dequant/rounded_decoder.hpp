@@ -131,15 +131,20 @@ class OneStepDecoder {
   static constexpr bool kTakesFactors = false;
 
   SUBTILE_HOST_DEVICE static Gains gains(Exponents exponents) {
-    Gains result;
-    SUBTILE_UNROLL
-    for (int row = 0; row < 2; ++row) {
-      // The cap also means that no weight grows under bf16, where x may be near overflow.
-      const int power = std::min(exponents[row] + kRaise, 127);
-      result.before[row] = power_of_two(power);
-      result.after[row] = power_of_two(-power - kSubnormalExponent<T> - 4 * row);
-    }
-    return result;
+    // The cap also means that no weight grows under bf16, where x may be near overflow.
+    const RowPair gain{power_of_two(std::min(exponents[0] + kRaise, 127)),
+                       power_of_two(std::min(exponents[1] + kRaise, 127))};
+    return {gain, undo(gain)};
+  }
+
+  /// What the sums of weights under that gain are multiplied by.
+  SUBTILE_HOST_DEVICE static RowPair undo(const RowPair& gain) {
+    // Subtracting the bits of a power of two from those of 2^127 inverts it.
+    const auto of_row = [&](int row) {
+      const unsigned exponent = 2 * 127 - kSubnormalExponent<T> - 4 * row;
+      return bit_cast<float>((exponent << 23) - bit_cast<unsigned>(gain[row]));
+    };
+    return {of_row(0), of_row(1)};
   }
 
   SUBTILE_HOST_DEVICE OneStepDecoder(const Layout& layout, const SlicePlace& place,

@@ -17,8 +17,6 @@ struct BlockConfig {
   int glu_halves;
   int stages;
   int stage_bytes;
-  /// The most m16n8 accumulators of a CTA tile that one block of a cluster adds up.
-  int reduction_slots;
   /// 2^16 / split_k, rounded up.
   int split_k_inverse;
   /// How many k iterations before its end a block lets the next kernel start.

@@ -53,10 +53,14 @@ struct DeviceWeights {
   /// 0.
   __device__ WeightArrays tile_row(int expert, int glu_half, int index) const {
     index += glu_half * geometry.tile_rows;
-    int part = 0;
-    SUBTILE_UNROLL
-    for (int i = 1; i < kMostParts; ++i) part += index >= parts[i].first_tile_row;
-    const Part& found = parts[part];
+    Part found = parts[0];
+    // Each trip to the constant cache delays the first load, so the usual case makes only one.
+    if (index >= parts[1].first_tile_row) {
+      int part = 1;
+      SUBTILE_UNROLL
+      for (int i = 2; i < kMostParts; ++i) part += index >= parts[i].first_tile_row;
+      found = parts[part];
+    }
     const WeightArrays arrays = found.arrays.from_tile_row(
         geometry, expert * found.expert_tile_rows + index - found.first_tile_row);
     // The compiler knows this of an argument, but not of one that is picked at run time.

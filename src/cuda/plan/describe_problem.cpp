@@ -27,9 +27,7 @@ GemmProblem describe_problem(const Problem& problem, const Geometry& weights,
       .uses_pdl = uses_pdl};
   gemm.geometry.rows /= gemm.glu_halves;
   gemm.geometry.tile_rows /= gemm.glu_halves;
-  // Dgrad multiplies the gain by each row's factor, and a one-step decoder's gain is near the top
-  // of f32 already.
-  const bool allows_one_step = fit.fits_one_step && !(problem.is_transposed && weights.has_factors);
+  const bool allows_one_step = fit.fits_one_step && !weights.has_factors;
   gemm.decoder = gemm.needs_bf16x3 ? find_bf16x3_decoder(weights.layout)
                                    : find_decoder(weights.layout, allows_one_step);
   if (problem.activations != Activations::kExact && gemm.experts == 0 &&

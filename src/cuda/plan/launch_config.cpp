@@ -47,8 +47,8 @@ void lay_out_memory(LaunchConfig& launch, const Plan& plan, const Layout& layout
   block.stage_bytes = round_up(x_bytes + launch.cta_rows / Tile::kH * layout.load_bytes(),
                                config.uses_wgmma() ? tile_alignment(TileSwizzle::k128) : 128);
   // The reduction takes over the stages' memory.
-  block.reduction_slots = divide_up(launch.cta_rows / Step::kH * (config.tokens / 8), plan.split_k);
-  const int reduction_bytes = block.reduction_slots * plan.split_k * kSumsBytes;
+  const int slots = divide_up(launch.cta_rows / Step::kH * (config.tokens / 8), plan.split_k);
+  const int reduction_bytes = slots * plan.split_k * kSumsBytes;
   launch.shared_bytes = config.table_bytes(layout) +
                         plan.k_warps * std::max(plan.stages * block.stage_bytes, reduction_bytes);
 }

@@ -61,8 +61,9 @@ class SplitKReduction {
          item += warps) {
       const int slot = item >> has_two_passes;
       const int row_lane = lane + ((item & has_two_passes) - glu_half) * kHalfWarp;
-      const Sums* const parts = buffer_ + slot * kWarpSize + (kSlices > 1 ? row_lane : lane);
-      Sums total = add_up(parts, glu_half & has_two_passes, 1 + has_two_passes);
+      const int count = sources() >> has_two_passes;
+      const int first = slot * sources() + (glu_half & has_two_passes) * count;
+      Sums total = add_up(buffer_ + first * kWarpSize + (kSlices > 1 ? row_lane : lane), count);
       const int index = slot * split_k() + rank();
       const int slice = tile.row_tile * block_.row_warps * kSlices + index / kInSlice;
       arguments_.epilogue.apply(OutputFragment<KernelConfig, float, 8, false>(
@@ -87,18 +88,17 @@ class SplitKReduction {
                       min(rows, arguments_.weights.geometry.rows - first));
   }
 
-  /// The sum of every `step`-th source from `first` on. One warp does this while the card waits, so
-  /// it has many loads in flight together.
-  __device__ Sums add_up(const Sums* parts, int first, int step) const {
+  /// The sum of `count` neighbouring sources. One warp does this while the card waits, so it has
+  /// many loads in flight together.
+  __device__ static Sums add_up(const Sums* parts, int count) {
     constexpr int kBatch = 8;
-    const int stride = block_.reduction_slots * kWarpSize;
     Sums total{};
 #pragma unroll 1
-    for (int source = first; source < sources(); source += kBatch * step) {
+    for (; count > 0; count -= kBatch, parts += kBatch * kWarpSize) {
       Sums batch[kBatch] = {};
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (source + i * step < sources()) batch[i] = parts[(source + i * step) * stride];
+        if (i < count) batch[i] = parts[i * kWarpSize];
       }
 #pragma unroll
       for (int i = 0; i < 4 * kBatch; ++i) total[i % 4] += batch[i / 4][i % 4];
@@ -106,16 +106,19 @@ class SplitKReduction {
     return total;
   }
 
-  /// Leaves each owner's buffer with `[source][slot][lane]`, where a source is a rank's k warp.
+  /// Leaves each owner's buffer with `[slot][source][lane]`, where a source is a rank's k warp.
+  /// Under GLU those that have the gate come first.
   template <class Source>
   __device__ void exchange(int row_warp, int k_warp, int lane, Source sums) const {
     const int threads = block_.row_warps * block_.k_warps * kWarpSize;
-    Sums* const mine =
-        buffer_ + (rank() * block_.k_warps + k_warp) * block_.reduction_slots * kWarpSize + lane;
+    int source = rank() * block_.k_warps + k_warp;
+    if (kSlices > 1 && block_.glu_halves == 2) source = (source + source % 2 * sources()) / 2;
+    Sums* const mine = buffer_ + source * kWarpSize + lane;
+    const int slot_stride = sources() * kWarpSize;
     ptx::bar_sync(kConsumerBarrier, threads);  // The stages have been read.
     if (split_k() == 1) {
 #pragma unroll
-      for (int i = 0; i < kInWarp; ++i) mine[(row_warp * kInWarp + i) * kWarpSize] = sums(i);
+      for (int i = 0; i < kInWarp; ++i) mine[(row_warp * kInWarp + i) * slot_stride] = sums(i);
       ptx::bar_sync(kConsumerBarrier, threads);
     } else if constexpr (ptx::kHasSm90) {
       // Relaxed is enough, as a product has already used everything that was read from a stage.
@@ -123,7 +126,7 @@ class SplitKReduction {
       ptx::cluster_arrive_relaxed();
       const int first_slot = over_split_k(row_warp * kInWarp);
       int owner = row_warp * kInWarp - first_slot * split_k();
-      std::uint32_t target = ptx::shared_address(mine + first_slot * kWarpSize);
+      std::uint32_t target = ptx::shared_address(mine + first_slot * slot_stride);
       ptx::cluster_wait();  // Every block has read its stages and set up its barrier.
 #pragma unroll
       for (int i = 0; i < kInWarp; ++i) {
@@ -131,7 +134,7 @@ class SplitKReduction {
                       ptx::mapa(arrived_.address(), owner));
         if (++owner == split_k()) {
           owner = 0;
-          target += kSumsBytes;
+          target += sources() * kSumsBytes;
         }
       }
       ptx::mbarrier_wait_parity_cluster(arrived_.address(), 0);

@@ -156,7 +156,11 @@ struct MmaMainloop {
     reduction.run(row_warp, k_warp, lane, [&](int index) {
       const int slice = index / (kTokens / 8);
       Sums result = sums[slice][index % (kTokens / 8)];
-      scale_rows(result, scaling[slice].factor * RowPair{work.weight, work.weight});
+      RowPair factor = scaling[slice].factor;
+      // Such weights have no factors of their own, so no register need hold this during the loop.
+      if constexpr (requires { Product::SliceDecoder::undo(factor); })
+        factor = Product::SliceDecoder::undo(scaling[slice].gain);
+      scale_rows(result, factor * RowPair{work.weight, work.weight});
       return result;
     });
   }

@@ -43,7 +43,7 @@ struct StoredScaling {
         result.gain[i] *= power_of_two(exponent);
         result.factor[i] *= power_of_two(-exponent);
       }
-      if (exponents[i] == kNotFinite) result.factor[i] = NAN;
+      if (exponents[i] == kNotFinite) result.gain[i] = result.factor[i] = NAN;
     }
     return result;
   }
