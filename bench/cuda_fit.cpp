@@ -1,9 +1,10 @@
-// Fits the CUDA planner's costs to what `bench_cuda_plans` measured. It needs no card.
+// Fits the CUDA planner's `Costs` to what `bench_cuda_plans` measured on an H100. It needs no card.
 //
-//     bench_cuda_fit [ROUNDS] < times.csv > src/cuda/fitted_costs.cpp
+//     bench_cuda_fit [ROUNDS] < times.csv
 //
-// It says on stderr how much slower the planner's choices then are than the best plans. With 0
-// rounds, that judges the costs as they stand. A product that is listed again counts again.
+// It prints the costs in the order of their declaration, and how much slower the planner's choices
+// then are than the best plans. With 0 rounds, that judges the costs as they stand. A product that
+// is listed again counts again.
 
 #include <fmt/format.h>
 
@@ -12,16 +13,15 @@
 #include <bit>
 #include <cmath>
 #include <cstdio>
-#include <functional>
 #include <iostream>
-#include <span>
 #include <string>
 #include <vector>
 
 #include <subtile/subtile.hpp>
 
-#include "cuda/multiplier.hpp"
+#include "cuda/pack/packer.hpp"
 #include "cuda/plan/cost_model.hpp"
+#include "cuda/plan/describe_problem.hpp"
 #include "cuda/plan/planner.hpp"
 #include "cuda_sweep.hpp"
 #include "runtime/tensor.hpp"
@@ -31,6 +31,8 @@ namespace {
 using namespace subtile;
 using Numbers = std::array<double, sizeof(cuda::Costs) / sizeof(double)>;
 
+constexpr cuda::DeviceProperties kH100;
+
 struct Timing {
   cuda::Plan plan;
   double microseconds;
@@ -38,48 +40,45 @@ struct Timing {
 
 struct Sample {
   SweepCase sweep;
-  cuda::Task task;
+  cuda::GemmProblem problem;
+  /// Of the plans that the planner weighs.
   std::vector<Timing> timings;
+  /// Of all that were timed.
+  Timing fastest{{}, INFINITY};
 
   double estimate(const Timing& timing, const Numbers& costs) const {
-    return estimate_microseconds(timing.plan, task, sweep.posed({}),
-                                 std::bit_cast<cuda::Costs>(costs));
-  }
-  const Timing& fastest() const {
-    return *std::ranges::min_element(timings, {}, &Timing::microseconds);
+    return estimate_microseconds(timing.plan, problem, kH100, std::bit_cast<cuda::Costs>(costs));
   }
 };
 
-cuda::Task task_of(const SweepCase& sweep) {
+cuda::GemmProblem problem_of(const SweepCase& sweep) {
   const Tensor row = random({1, sweep.k}, sweep.format);
   LoweredMatrix matrix = row.format().codec().lower(packed_matrix(row))->matrix();
-  matrix.rows =
-      std::max<std::int64_t>(sweep.problem().stack.experts, 1) * round_up(sweep.n, cuda::Tile::kH);
-  return cuda::find_task(sweep.problem(), cuda::geometry_of(matrix), {});
+  matrix.rows = sweep.n;
+  const Problem problem = sweep.problem();
+  return cuda::describe_problem(problem, cuda::geometry_of(matrix), sweep.k, {}, problem.overlap);
 }
 
 std::vector<Sample> read_samples() {
   std::vector<Sample> samples;
+  std::vector<cuda::Plan> weighed;
   for (std::string line; std::getline(std::cin, line);) {
     const std::vector<std::string> fields = split_at_commas(line);
-    if (fields.size() != 9) throw Error("this is no line of bench_cuda_plans: " + line);
+    const auto plan = fields.size() == 9 ? cuda::parse_plan(fields[6]) : std::nullopt;
+    if (!plan) throw Error("this is no line of bench_cuda_plans: " + line);
     const SweepCase sweep{
         fields[0], fields[1], std::stoll(fields[2]), std::stoll(fields[3]), std::stoll(fields[4]),
         fields[5]};
-    const std::optional<cuda::Plan> plan = cuda::parse_plan(fields[6]);
-    if (!plan) continue;  // A transposed one, or of a tile shape that is gone.
-    if (samples.empty() || samples.back().sweep != sweep)
-      samples.push_back({sweep, task_of(sweep)});
-    samples.back().timings.push_back({*plan, std::stod(fields[8])});
-  }
-  for (Sample& sample : samples) {
-    std::vector<Timing> weighed;
-    for_each_candidate(sample.task, sample.sweep.posed({}), cuda::Candidates::kLikely,
-                       [&](const cuda::Plan& plan) {
-                         const auto found = std::ranges::find(sample.timings, plan, &Timing::plan);
-                         if (found != sample.timings.end()) weighed.push_back(*found);
-                       });
-    sample.timings = weighed;
+    if (samples.empty() || samples.back().sweep != sweep) {
+      samples.push_back({sweep, problem_of(sweep)});
+      weighed.clear();
+      for_each_candidate(samples.back().problem, kH100, cuda::Candidates::kLikely,
+                         [&](const cuda::Plan& each) { weighed.push_back(each); });
+    }
+    Sample& sample = samples.back();
+    const Timing timing{*plan, std::stod(fields[8])};
+    if (std::ranges::count(weighed, *plan) > 0) sample.timings.push_back(timing);
+    if (timing.microseconds < sample.fastest.microseconds) sample.fastest = timing;
   }
   std::erase_if(samples, [](const Sample& sample) { return sample.timings.empty(); });
   if (samples.empty()) throw Error("there are no timings on stdin");
@@ -94,7 +93,7 @@ double loss_of(const std::vector<Sample>& samples, const Numbers& costs) {
   constexpr double kErrorWeight = 0.5;
   double loss = 0;
   for (const Sample& sample : samples) {
-    const double fastest = sample.fastest().microseconds;
+    const double fastest = sample.fastest.microseconds;
     double chances = 1e-300;
     double lost = 0;
     double errors = 0;
@@ -113,7 +112,7 @@ double loss_of(const std::vector<Sample>& samples, const Numbers& costs) {
   loss /= static_cast<double>(samples.size());
   // Without this, a cost that few samples depend on drifts to a value that suits only those.
   constexpr double kInertia = 5e-4;
-  const auto start = std::bit_cast<Numbers>(cuda::kH100Costs);
+  const auto start = std::bit_cast<Numbers>(cuda::Costs());
   for (std::size_t i = 0; i < costs.size(); ++i)
     loss += kInertia * std::pow(std::log(costs[i] / start[i]), 2);
   return loss;
@@ -145,40 +144,30 @@ void report(const std::vector<Sample>& samples, const Numbers& costs) {
   constexpr double kNotable = 1.05;
   double sum = 0;
   for (const Sample& sample : samples) {
-    const Timing& fastest = sample.fastest();
+    const Timing& fastest = sample.fastest;
     const Timing chosen = std::ranges::min(
         sample.timings, {}, [&](const Timing& timing) { return sample.estimate(timing, costs); });
     const double ratio = chosen.microseconds / fastest.microseconds;
     sum += ratio;
     if (ratio < kNotable) continue;
     const SweepCase& sweep = sample.sweep;
-    fmt::print(stderr, "{:+.0f}% {} {} {}x{} M={} {}: {} {} us, not {} {} us\n", 100 * (ratio - 1),
+    fmt::print("{:+.0f}% {} {} {}x{} M={} {}: {} {} us, not {} {} us\n", 100 * (ratio - 1),
                sweep.format, sweep.input, sweep.n, sweep.k, sweep.m, sweep.kind,
                name_of(chosen.plan), chosen.microseconds, name_of(fastest.plan),
                fastest.microseconds);
   }
-  fmt::print(stderr, "{:+.1f}% on average over {} products\n",
+  fmt::print("{:+.1f}% on average over {} products\n",
              100 * (sum / static_cast<double>(samples.size()) - 1), samples.size());
-}
-
-void print_source(std::span<const double> costs) {
-  constexpr std::size_t kInMainloop = sizeof(cuda::MainloopCosts) / sizeof(double);
-  fmt::print(
-      "// As `bench_cuda_fit` prints them.\n\n#include \"cuda/plan/cost_model.hpp\"\n\n"
-      "namespace subtile::cuda {{\n\nconst Costs kH100Costs{{\n");
-  for (; costs.size() >= kInMainloop; costs = costs.subspan(kInMainloop))
-    fmt::print("    {{{:.4g}}},\n", fmt::join(costs.first(kInMainloop), ", "));
-  fmt::print("    {:.4g}}};\n\n}}  // namespace subtile::cuda\n", fmt::join(costs, ", "));
 }
 
 }  // namespace
 
 int main(int count, char** arguments) try {
   const std::vector<Sample> samples = read_samples();
-  const Numbers costs = fit(samples, std::bit_cast<Numbers>(cuda::kH100Costs),
-                            count > 1 ? std::stoi(arguments[1]) : 40);
+  const Numbers costs =
+      fit(samples, std::bit_cast<Numbers>(cuda::Costs()), count > 1 ? std::stoi(arguments[1]) : 40);
+  fmt::print("{:.3g}\n", fmt::join(costs, ", "));
   report(samples, costs);
-  print_source(costs);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -57,6 +57,8 @@ struct Problem {
   /// Only with a stack, and if `Multiplicand::can_combine`. Unless it is zero, y has `m / top_k`
   /// rows: each is the sum, in order, of so many neighbouring results times their routing weights.
   std::int64_t top_k = 0;
+  /// Whether the call adds a residual. It is only a hint to the planner.
+  bool has_residual = false;
 };
 
 /// What is added to a result just before its one rounding.

@@ -137,6 +137,17 @@ TEST(CudaPlanner, SortsTokensByExpertOnlyWhenThereAreMany) {
       is_legal(plan_for(8), gemm_of(kInt4, 1536, 2048, {.m = 8, .input = Real::kF16}), kH100));
 }
 
+TEST(CudaPlanner, KeepsADownProjectionsBlocksFromCrowdingTogether) {
+  for (const int m : {1, 8, 16}) {
+    const GemmProblem gemm =
+        gemm_of(kInt4, 4096, 14336, {.m = m, .input = Real::kBF16, .has_residual = true});
+    const Plan plan = plan_of(gemm);
+    const LaunchConfig launch = launch_config(plan, gemm, kH100);
+    EXPECT_LE(launch.resident_blocks, blocks_on_busiest(launch.blocks(), plan, kH100))
+        << name_of(plan);
+  }
+}
+
 TEST(CudaPlanner, GivesEachExpertOfASumItsOwnWarp) {
   for (const int top_k : {1, 2, 6, 8}) {
     const Problem problem{

@@ -189,7 +189,6 @@ class OneStepDecoder {
 
   /// Q2_K has a scale and a minimum for every 16 codes, so reading them is a fifth of all its work.
   /// One word holds both for two groups of two rows, and they are converted in pairs.
-  /// Codes this small magnify the scale's rounding too little to be worth centring them.
   SUBTILE_HOST_DEVICE static Params load_two_bit(const Layout& layout, const SlicePlace& place,
                                                  const RowPair& gain, int first, int i) {
     static_assert(Kind::kValue.layout.scales == Scales::kUint4UnderF16);
@@ -201,10 +200,18 @@ class OneStepDecoder {
     const RowPair dmin = load_row_pair<half_t>(place.view.superblock, Tile::kH + place.row()) *
                          (gain * RowPair{-ones[0], -ones[1]});
     // The codes of an odd step come out four times as large.
-    const RowPair scale =
-        nibbles_of_rows<0>(word, i % 2) * (i % 2 == 0 ? d : d * RowPair{0.25F, 0.25F});
-    const RowPair bias = nibbles_of_rows<4>(word, i % 2) * dmin;
-    return {pack_pair<T>(scale[0], scale[1]), pack_pair<T>(bias[0], bias[1])};
+    const float raise = i % 2 == 0 ? 1 : 4;
+    const RowPair exact = nibbles_of_rows<0>(word, i % 2) * (d * RowPair{1 / raise, 1 / raise});
+    const Pair<T> scale = pack_pair<T>(exact[0], exact[1]);
+    RowPair bias = nibbles_of_rows<4>(word, i % 2) * dmin;
+    // In bf16 the scale's rounding is large enough to show under an x with a mean, so the bias
+    // takes it back at the middle of the codes.
+    if constexpr (!std::is_same_v<T, half_t>) {
+      SUBTILE_UNROLL
+      for (int row = 0; row < 2; ++row)
+        bias[row] += 1.5F * raise * ones[row] * (exact[row] - scale[row]);
+    }
+    return {scale, pack_pair<T>(bias[0], bias[1])};
   }
 
   /// The nibble at bit `At` of each row's byte, for the first or the second `group` of such a word.

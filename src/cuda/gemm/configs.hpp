@@ -61,6 +61,7 @@ struct Config {
   }
   /// Whether the plan chooses how many warps a block has along N and along K.
   constexpr bool has_warp_grid() const { return !is_dgrad() && !is_warp_specialized(); }
+  constexpr bool is_gemv() const { return mainloop == Mainloop::kMma && !is_wide(); }
   /// Whether the tensor cores, and not memory, set the pace of an `mma.sync` mainloop.
   constexpr bool is_wide() const { return tokens >= 32; }
   /// Whether the producer hands registers to the consumers. It then needs a whole warpgroup.

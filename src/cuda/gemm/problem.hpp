@@ -36,6 +36,7 @@ struct GemmProblem {
   bool is_batch_invariant = false;
   /// Whether the launch may overlap the stream's previous kernel.
   bool uses_pdl = false;
+  bool has_residual = false;
 
   bool is_transposed() const { return transposed_columns != 0; }
   /// The most experts that it reads, or 1.

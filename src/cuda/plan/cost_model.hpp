@@ -1,70 +1,60 @@
 #pragma once
 
+// A plan's time, from the device's bandwidth, clock, tensor cores and multiprocessors. The largest
+// of four limits sets the pace of a mainloop:
+//
+//     memory       the weights' bytes over the bandwidth
+//     issue        the instructions and products of the busiest multiprocessor
+//     latency      one warp's k iterations, each of which waits for the one before
+//     pipeline     the same with a trip to memory for every `stages` iterations
+//
+// To that come the start of each wave of blocks, and the ramp at the end.
+
 #include "cuda/plan/launch_config.hpp"
 
 namespace subtile::cuda {
 
-/// What the parts of one kind of mainloop cost.
-struct MainloopCosts {
-  // Microseconds.
-  double wave;
-  double cluster;
-  double exposed_start;  ///< When there is no room to start while the previous kernel runs.
-  double lone_block;     ///< When nothing hides a block's start and end.
-  double idle_memory;    ///< Between two kernels, but for what the second fetches early.
-
-  // Clocks of a whole multiprocessor.
-  double decoding_instruction;  ///< For one slice.
-  double token_product;         ///< With one slice.
-  double token_fetch;           ///< For one tile.
-  double reduction;             ///< Of one `Sums`.
-  double pair_table;
-
-  // Clocks from the start to the end of one warp's turn.
-  double turn_for_instruction;
-  double turn_for_token;
-  double turn_for_fetch;
-  double barrier;
-  double fetch_latency;
-
-  // How much of the room for blocks beyond an even share gets taken: by large clusters, if the
-  // share is one block, if all can start early, and otherwise.
-  double cluster_crowding;
-  double single_crowding;
-  double early_crowding;
-  double late_crowding;
-
-  // How much of each of these is lost.
-  double uneven_warps;   ///< The time of quarters of a multiprocessor that have a warp less.
-  double uneven_blocks;  ///< The bandwidth of multiprocessors that have fewer blocks.
-  double partial_wave;   ///< The room that the last wave leaves empty.
-  double tail;           ///< A block's turns, when blocks come in several waves.
-  double drift;          ///< A wave's time, as its blocks do not end together.
-  double queue;          ///< The time of the bytes in flight, which reach blocks unevenly.
-
-  // Bytes in a clock, for the whole card.
-  double memory_rate;
-  double cache_rate;
-
-  // How sharply the largest limit hides the others: within a slice, within computing, and in all.
-  double strip_sharpness;
-  double computing_sharpness;
-  double sharpness;
-};
-
-/// `bench_cuda_fit` fits these to what `bench_cuda_plans` measured, so that the fastest plans rank
-/// first. It takes them as one array of positive numbers.
+/// What the device's properties do not say. `bench_cuda_fit` has fitted these on an H100, so that
+/// the fastest plans rank first.
 struct Costs {
-  MainloopCosts stream;
-  MainloopCosts wide;  ///< The other warps that fetch for themselves.
-  MainloopCosts warpgroup;
-  double sorting;  ///< Microseconds.
-};
+  // Microseconds.
+  double wave = 1.37;        ///< For a block to start and end, or a small kernel to run.
+  double cluster = 0.887;    ///< For a cluster to be placed and to exchange its sums.
+  double sort = 3.57;        ///< To sort tokens by expert and gather x.
+  double dequantize = 5.24;  ///< To start dequantising, and then a product without PDL.
+  double cp_async_latency = 0.348;
+  double tma_latency = 1.15;
 
-extern const Costs kH100Costs;
+  // Clocks.
+  double mma_instruction =
+      6.57;  ///< For a warp to issue one instruction for each of its two slices.
+  double wgmma_instruction = 3.6;  ///< The same for a consumer warp, which has one slice.
+  double x_row = 3.6;              ///< To copy one token of a tile with `cp.async`.
+  double mma_sums = 13.8;          ///< For a warp to hand an m16n8 accumulator to the reduction.
+  double wgmma_sums = 46.2;        ///< The same for a consumer warp.
+  double pair_table = 1020;        ///< To fill a block's `PairTable`.
+  double transpose = 192;          ///< The instructions that dgrad adds to a slice's decoding.
+
+  // Shares of a nominal rate.
+  double wgmma_issue = 0.606;  ///< Of the issue slots, since consumers wait for their products.
+  double wgmma_rate = 0.845;   ///< Of the tensor cores.
+  double a8_time = 0.893;      ///< Of the 16-bit products' time, for 8-bit weights and activations.
+
+  // Under PDL a block goes wherever there is room first, so some multiprocessors get too many.
+  double crowding = 0.662;  ///< The share of the spare room that large blocks and clusters take.
+  double mma_crowding =
+      0.658;  ///< The spare places that small ones take, over the root of their count.
+
+  // The share of each of these that is lost or won.
+  double idle_bandwidth = 0.433;  ///< The bandwidth of multiprocessors that have fewer blocks.
+  double tail = 0.188;            ///< A block's time, when blocks come in several waves.
+  double drift = 0.23;      ///< A GEMV wave's time, since the next kernel waits for its last warp.
+  double ramp = 0.183;      ///< The time of the bytes in flight, where they are not prefetched.
+  double prefetch = 0.417;  ///< The same time where they are, which hides the start.
+};
 
 /// Good for ranking plans, and otherwise only roughly right.
-double estimate_microseconds(const Plan& plan, const GemmProblem& task,
-                             const DeviceProperties& card, const Costs& costs = kH100Costs);
+double estimate_microseconds(const Plan& plan, const GemmProblem& problem,
+                             const DeviceProperties& device, const Costs& costs = {});
 
 }  // namespace subtile::cuda

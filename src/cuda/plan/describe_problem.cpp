@@ -24,7 +24,8 @@ GemmProblem describe_problem(const Problem& problem, const Geometry& weights,
       .glu_halves = problem.gate == Gate::kNone ? 1 : 2,
       .transposed_columns = problem.is_transposed ? static_cast<int>(source_columns) : 0,
       .is_batch_invariant = problem.is_batch_invariant,
-      .uses_pdl = uses_pdl};
+      .uses_pdl = uses_pdl,
+      .has_residual = problem.has_residual};
   gemm.geometry.rows /= gemm.glu_halves;
   gemm.geometry.tile_rows /= gemm.glu_halves;
   const bool allows_one_step = fit.fits_one_step && !weights.has_factors;

@@ -21,10 +21,9 @@ constexpr int kLargestDgradSplit = 256;
 /// together, that is a few iterations before: any sooner, and they only hold up this kernel's.
 /// Otherwise it should take the place of each block that ends.
 int pdl_lead(const LaunchConfig& launch, const DeviceProperties& device) {
-  constexpr int kFewIterations = 4;
   constexpr int kIterationsToDriftApart = 48;
   const int together = launch.k_iterations < kIterationsToDriftApart ? launch.resident_blocks : 1;
-  return launch.blocks() <= std::int64_t{device.multiprocessors} * together ? kFewIterations
+  return launch.blocks() <= std::int64_t{device.multiprocessors} * together ? kUsualPdlLead
                                                                             : launch.k_iterations;
 }
 

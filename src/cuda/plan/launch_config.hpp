@@ -12,6 +12,10 @@
 
 namespace subtile::cuda {
 
+/// The k iterations before its end at which a block lets the next kernel start, if all end
+/// together.
+inline constexpr int kUsualPdlLead = 4;
+
 struct LaunchConfig {
   TileGrid grid;
   BlockConfig block;

@@ -30,10 +30,11 @@ class PlanCache {
 
   static std::size_t hash(const GemmProblem& problem) {
     std::size_t result = 0;
-    for (const int field : {problem.geometry.rows, problem.geometry.columns,
-                            problem.geometry.layout.tile_bytes, problem.decoder, problem.tokens,
-                            problem.top_k, problem.glu_halves, problem.transposed_columns,
-                            static_cast<int>(problem.input), problem.a8_kind.value_or(-1)}) {
+    for (const int field :
+         {problem.geometry.rows, problem.geometry.columns, problem.geometry.layout.tile_bytes,
+          problem.decoder, problem.tokens, problem.top_k, problem.glu_halves,
+          problem.transposed_columns, static_cast<int>(problem.input), problem.a8_kind.value_or(-1),
+          int{problem.has_residual}}) {
       result = result * 1000003 + field;
     }
     return result;

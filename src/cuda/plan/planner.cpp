@@ -43,8 +43,22 @@ std::optional<SumOrder> required_order(GemmProblem problem, const DeviceProperti
   if (!problem.is_batch_invariant) return std::nullopt;
   problem.tokens = kInvariantTokens * std::max(problem.experts, 1);
   problem.is_batch_invariant = false;
+  problem.has_residual = false;
   problem.uses_pdl = device.has_clusters;  // So that `overlap` changes no bit either.
   return SumOrder(choose_plan(problem, device).value_or(Plan()));
+}
+
+/// The most stages that are worth their shared memory.
+int deepest_pipeline(const Config& config, const LaunchConfig& launch,
+                     const DeviceProperties& device) {
+  const int iterations = launch.k_iterations;
+  if (!config.is_warp_specialized())
+    return std::clamp(iterations, config.is_wide() || config.is_dgrad() ? 2 : 1, kUsualStages);
+  if (iterations <= kUsualStages)
+    return std::clamp(iterations, config.is_wide() ? 2 : 1, kUsualStages - 1);
+  const bool is_deep = config.tokens <= 32 && iterations >= 3 * kUsualStages &&
+                       launch.blocks() <= device.multiprocessors;
+  return is_deep ? kDeepStages : kUsualStages;
 }
 
 /// Visits the depths and the limits on blocks that may suit a legal plan's other choices.
@@ -58,12 +72,9 @@ void for_each_depth(Plan plan, const GemmProblem& whole, const DeviceProperties&
       shallow.blocks() > std::int64_t{kMostResidentBlocks} * device.multiprocessors) {
     return;
   }
-  const int iterations =
-      std::max(shallow.k_iterations, config.is_wide() || config.is_dgrad() ? 2 : 1);
-  const bool is_deep =
-      config.is_warp_specialized() && config.tokens <= 64 && iterations >= 3 * kUsualStages;
-  for (int stages = std::min(iterations, is_deep ? kDeepStages : kUsualStages);
-       stages >= std::min(iterations, 2); --stages) {
+  const int deepest = deepest_pipeline(config, shallow, device);
+  const int even = blocks_on_busiest(shallow.blocks(), plan, device);
+  for (int stages = deepest; stages >= std::min(deepest, 2); --stages) {
     plan.stages = stages;
     plan.blocks = kMostResidentBlocks;
     if (!is_legal(plan, whole, device)) continue;
@@ -72,13 +83,17 @@ void for_each_depth(Plan plan, const GemmProblem& whole, const DeviceProperties&
       if (resident == shallow.resident_blocks) return visit(plan);
       continue;
     }
-    visit(plan);
 
+    // A product with a residual ends a layer, so it follows a wider one, which frees some
+    // multiprocessors long before the others. Without a limit those would take all its blocks,
+    // which makes a down projection half as slow again on an H100.
+    const bool can_crowd =
+        problem.uses_pdl && resident > even && shallow.k_iterations > kUsualStages;
+    const bool needs_limit = can_crowd && problem.has_residual;
+    if (!needs_limit) visit(plan);
+    plan.blocks = even;
     // Large clusters need slack to be placed at all.
-    plan.blocks = blocks_on_busiest(shallow.blocks(), plan, device);
-    if (resident > plan.blocks && plan.split_k <= 2 && iterations > kUsualStages &&
-        stages <= kUsualStages)
-      visit(plan);
+    if (needs_limit || (can_crowd && plan.split_k <= 2 && stages <= kUsualStages)) visit(plan);
     // Consumer warpgroups hold two stages at once, so they take fewer than three only if they must.
     if (config.is_warp_specialized() && stages <= 3) return;
   }
@@ -126,16 +141,25 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
   const int tokens = takes_single_tokens ? 1 : divide_up(problem.tokens, problem.matrices());
   if (problem.top_k > 0) return false;
   if (takes_single_tokens && problem.tokens > 2 * problem.experts) return true;
+  if (config.is_warp_specialized() && tokens <= 4 &&
+      launch_config(plan, problem, device).blocks() > device.multiprocessors)
+    return true;
   if (config.uses_wgmma()) return config.tokens > 32 && config.tokens > 4 * tokens;
   if (config.is_dgrad()) return false;
   if (plan.row_warps > 4 || plan.split_k > 4) return true;
-  // Few tokens want many small blocks, or else a column of four warps in a cluster of four.
-  const bool is_gemv = config.tokens * config.x_parts() <= 16;
-  if (is_gemv && (plan.row_warps > 2 || plan.split_k > 2) && plan.row_warps * plan.split_k != 16)
-    return true;
-  if (tokens <= 8) return config.tokens > 8;
-  if (config.mainloop == Mainloop::kBf16x3) return false;
-  if (device.has_wgmma) return tokens > 16 || config.tokens != 16;
+  // The barriers between a column's warps cost a GEMV more than sharing its x saves.
+  if (config.is_gemv() && (plan.row_warps > 1 || plan.split_k > 2)) return true;
+  if (tokens <= 8 && config.tokens > 8) return true;
+  if (config.mainloop == Mainloop::kBf16x3) {
+    return plan.row_warps > 1 && plan.row_warps * plan.k_warps > 4;
+  }
+  if (tokens <= 8) return false;
+  if (device.has_wgmma) {
+    // `wgmma` wins from 9 tokens on, unless decoding is what takes the time.
+    const Decoder& decoder = kDecoders[problem.decoder];
+    const bool decodes_quickly = decoder.is_one_step() && decoder.layout.group() > kSmallestGroup;
+    return tokens > 16 || config.tokens != 16 || (decodes_quickly && problem.uses_pdl);
+  }
   // Narrow tiles decode each weight again and again, which pays only to fill the card.
   return 2 * config.tokens <= std::min(tokens, 64) &&
          launch_config(plan, problem, device).blocks() >

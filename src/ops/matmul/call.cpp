@@ -178,7 +178,8 @@ Problem Call::problem_of(std::int64_t rows) const {
           .is_transposed = options_.transposed,
           .stack = weights_.is_stack() ? Stack{weights_.experts(), rows} : Stack{},
           .gate = fused_gate_,
-          .top_k = fused_top_k_};
+          .top_k = fused_top_k_,
+          .has_residual = options_.residual.has_value()};
 }
 
 template <class Visit>
