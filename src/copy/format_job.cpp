@@ -47,14 +47,14 @@ std::optional<StoredArrays> describe_blocks(const Codec& codec, const PackedMatr
   const std::optional<StoredForm> form =
       described->form(matrix, [](std::span<const std::byte>) { return std::vector<std::byte>(); });
   if (!form) return std::nullopt;
-  return StoredArrays{form->matrix.encoding, size, form->terms};
+  return StoredArrays{form->matrix.encoding, size, form->places};
 }
 
 /// The kernels take codes that are one stream of aligned words, in whole groups that are in order.
 std::optional<StoredArrays> describe_arrays(const ArrayCodec& codec, const PackedMatrix& matrix) {
   StoredArrays stored = codec.arrays(matrix);
-  const Fields& codes = stored.terms.codes;
-  const Fields& zero_points = stored.terms.zero_points;
+  const Fields& codes = stored.places.codes;
+  const Fields& zero_points = stored.places.zero_points;
   const bool is_one_stream = codes.has_streams() && starts_on(codes.bytes, kWordBytes) &&
                              codes.line_bits == matrix.columns * codes.bits &&
                              codes.line_bits % Fields::kWordBits == 0;
@@ -86,7 +86,7 @@ std::optional<FormatJob> plan_format_job(Direction direction, const Codec& codec
   if (direction == Direction::kQuantize && array_codec != nullptr) {
     if (quantizer.group != stored->group) return std::nullopt;  // It would need padding.
     // A thread takes a group, and under one scale for the whole tensor any run will do for that.
-    if (stored->terms.scales.group_stride == 0) stored->group = kSmallestGroup;
+    if (stored->places.scales.group_stride == 0) stored->group = kSmallestGroup;
   }
   return FormatJob{.values = view_of(shape, values, type),
                    .stored = *stored,

@@ -29,7 +29,7 @@ struct ValueView {
 
 struct FormatJob {
   ValueView values;
-  /// ggml's blocks are `stored.terms.codes.bytes`, of type `stored.terms.block_type`.
+  /// ggml's blocks are `stored.places.codes.bytes`, of type `stored.places.block_type`.
   StoredArrays stored;
   std::int64_t rows;
   /// The next two are divisors, with no steps.

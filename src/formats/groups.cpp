@@ -57,14 +57,14 @@ bool are_in_order(std::span<const std::int32_t> indices, std::int64_t size) {
 }
 
 StoredForm grouped_form(Encoding encoding, const PackedMatrix& matrix, Groups groups,
-                        std::span<const std::int32_t> indices, StoredTerms terms) {
+                        std::span<const std::int32_t> indices, StoredPlaces places) {
   const std::int64_t columns = matrix.columns;
   if (columns > kMostColumns) {
     fail("rows of {} grouped weights cannot be prepared; the limit is {}", columns, kMostColumns);
   }
   const bool is_one_group = groups.count == 1;
-  terms.is_scale_a_factor = is_one_group && encoding.offsets != Offsets::kZeroPoints;
-  if (terms.is_scale_a_factor) {
+  places.is_scale_a_factor = is_one_group && encoding.offsets != Offsets::kZeroPoints;
+  if (places.is_scale_a_factor) {
     encoding.scales = Scales::kNone;
     encoding.has_factors = true;
   } else {
@@ -72,13 +72,13 @@ StoredForm grouped_form(Encoding encoding, const PackedMatrix& matrix, Groups gr
   }
 
   if (is_one_group || (groups.size == encoding.group && are_in_order(indices, groups.size))) {
-    return {lowered_in_order(encoding, matrix), terms};
+    return {lowered_in_order(encoding, matrix), places};
   }
 
   Sources sources = arrange(columns, groups, indices, encoding.group);
   LoweredMatrix lowered{encoding, matrix.rows, std::ssize(sources.columns), columns,
                         sources.columns};
-  return {std::move(lowered), terms, std::move(sources.columns), std::move(sources.groups)};
+  return {std::move(lowered), places, std::move(sources.columns), std::move(sources.groups)};
 }
 
 }  // namespace subtile

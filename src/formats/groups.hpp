@@ -19,7 +19,7 @@ struct Groups {
 /// `kSmallestGroup`, so scattered groups are gathered and odd ones padded; a row's only scale
 /// becomes its factor. `indices` has each column's group, or is empty if they are in order.
 StoredForm grouped_form(Encoding encoding, const PackedMatrix& matrix, Groups groups,
-                        std::span<const std::int32_t> indices, StoredTerms terms);
+                        std::span<const std::int32_t> indices, StoredPlaces places);
 
 /// Whether column k is in group k / `size` throughout.
 bool are_in_order(std::span<const std::int32_t> indices, std::int64_t size);

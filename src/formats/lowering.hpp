@@ -12,7 +12,7 @@ namespace subtile {
 /// keeps a few a thread, and packs them into its own layout while they are in the cache.
 struct LoweredRow {
   /// Room for `columns`, which may include a back end's padding. All starts as zero, except that
-  /// absent terms hold their neutral value, and a lowering leaves padding and absent terms alone.
+  /// absent parameters hold their neutral value, and a lowering leaves those and padding alone.
   LoweredRow(const Encoding& encoding, std::int64_t columns);
 
   std::vector<std::uint8_t> codes;    ///< `Encoding::code_bytes` each, little-endian.

@@ -21,7 +21,7 @@ struct Picks {
   std::int64_t first_superblock = 0;
 };
 
-/// All from the start of the first wanted column's terms to the last wanted column.
+/// All from the start of the first wanted column's group to the last wanted column.
 Picks pick_span(const Encoding& encoding, const std::vector<std::int64_t>& wanted) {
   const int unit = encoding.has_two_levels() ? kSuperblock : encoding.group;
   const bool has_one_group = encoding.scales == Scales::kNone ||
@@ -132,7 +132,7 @@ std::unique_ptr<Lowering> select_columns(const Lowering& source, std::int64_t st
 std::optional<StoredForm> select_columns(const StoredForm& source, std::int64_t start,
                                          std::int64_t stop) {
   ColumnSelection picks = select_columns(source.matrix, start, stop);
-  if (source.terms.block_type >= 0 && picks.columns.back() + 1 != std::ssize(picks.columns))
+  if (source.places.block_type >= 0 && picks.columns.back() + 1 != std::ssize(picks.columns))
     return std::nullopt;
   const auto stored = [](const std::vector<std::int64_t>& picked,
                          const std::vector<std::int32_t>& sources) {
@@ -142,7 +142,7 @@ std::optional<StoredForm> select_columns(const StoredForm& source, std::int64_t 
     });
     return places;
   };
-  return StoredForm{std::move(picks.matrix), source.terms, stored(picks.columns, source.columns),
+  return StoredForm{std::move(picks.matrix), source.places, stored(picks.columns, source.columns),
                     stored(picks.groups, source.groups)};
 }
 

@@ -12,7 +12,7 @@ namespace {
 /// For each group of a row of `form`, by its stored number, one of its columns. −1 if it has none.
 std::vector<std::int64_t> members_of_groups(const StoredForm& form) {
   const LoweredMatrix& matrix = form.matrix;
-  if (form.terms.is_scale_a_factor) return {0};
+  if (form.places.is_scale_a_factor) return {0};
   if (matrix.encoding.scales == Scales::kNone) return {};
   const std::int64_t groups = divide_up(matrix.columns, matrix.encoding.group);
   std::vector<std::int64_t> members(
@@ -67,7 +67,7 @@ void DescribedCodec::store(const Lowering& source, std::int64_t first_row, std::
         std::copy_n(&lowered.codes[places[column] * width], width, &codes[column * width]);
     }
     // Of the factor, all but the form's own is a row's only scale.
-    const float own_factor = target->terms.factor;
+    const float own_factor = target->places.factor;
     const float row_scale = lowered.factor == own_factor ? 1 : lowered.factor / own_factor;
     for (std::size_t group = 0; group < members.size(); ++group) {
       if (members[group] < 0) continue;
@@ -75,22 +75,22 @@ void DescribedCodec::store(const Lowering& source, std::int64_t first_row, std::
       scales[group] = lowered.scales[index] * row_scale;
       if (!zero_points.empty()) zero_points[group] = lowered.offsets[index];
     }
-    write_row(target->terms, row, {codes, scales, zero_points});
+    write_row(target->places, row, {codes, scales, zero_points});
   }
 }
 
-void write_row(const StoredTerms& terms, std::int64_t row, const UnpackedRow& source) {
-  const Fields codes = terms.codes;  // A copy that stores of bytes cannot alias.
+void write_row(const StoredPlaces& places, std::int64_t row, const UnpackedRow& source) {
+  const Fields codes = places.codes;  // A copy that stores of bytes cannot alias.
   const std::int64_t count = std::ssize(source.codes);
   const std::int64_t in_vec8s = codes.has_streams() ? count / 8 * 8 : 0;
   for (std::int64_t i = 0; i < in_vec8s; i += 8) codes.set_vec8(row, i, &source.codes[i]);
   for (std::int64_t i = in_vec8s; i < count; ++i) codes.set(row, i, source.codes[i]);
 
   for (std::int64_t group = 0; group < std::ssize(source.scales); ++group)
-    terms.scales.set(row, group, source.scales[group]);
-  if (terms.zero_points.line_bits == 0) return;
+    places.scales.set(row, group, source.scales[group]);
+  if (places.zero_points.line_bits == 0) return;
   for (std::int64_t group = 0; group < std::ssize(source.zero_points); ++group)
-    terms.zero_points.set(row, group, static_cast<std::uint32_t>(source.zero_points[group]));
+    places.zero_points.set(row, group, static_cast<std::uint32_t>(source.zero_points[group]));
 }
 
 }  // namespace subtile

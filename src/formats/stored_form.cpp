@@ -19,9 +19,9 @@ class InOrderLowering final : public Lowering {
  public:
   explicit InOrderLowering(StoredForm form)
       : Lowering(std::move(form.matrix)),
-        reader_(form.terms),
-        factor_(form.terms.factor),
-        is_scale_a_factor_(form.terms.is_scale_a_factor) {}
+        reader_(form.places),
+        factor_(form.places.factor),
+        is_scale_a_factor_(form.places.is_scale_a_factor) {}
 
   void lower_row(std::int64_t row, LoweredRow& target) const override {
     const Encoding& encoding = matrix().encoding;
@@ -45,7 +45,7 @@ class GatheringLowering final : public Lowering {
  public:
   explicit GatheringLowering(StoredForm form)
       : Lowering(std::move(form.matrix)),
-        reader_(form.terms),
+        reader_(form.places),
         columns_(std::move(form.columns)),
         groups_(std::move(form.groups)),
         stored_groups_(std::ranges::max(groups_) + 1) {}
@@ -88,12 +88,12 @@ std::unique_ptr<Lowering> DescribedCodec::lower(const PackedMatrix& matrix) cons
   return std::make_unique<GatheringLowering>(std::move(*found));
 }
 
-RowReader::RowReader(const StoredTerms& terms)
-    : terms_(terms), serial_number_(++last_serial_number) {}
+RowReader::RowReader(const StoredPlaces& places)
+    : places_(places), serial_number_(++last_serial_number) {}
 
 void RowReader::read(std::int64_t row, const UnpackedRow& target) const {
   read_codes(row, target.codes);
-  const StoredScales& scales = terms_.scales;
+  const StoredScales& scales = places_.scales;
   if (scales.groups_sharing == 1 && scales.nested.codes.empty()) {
     scales.array.read(scales.first_of(row), scales.group_stride, target.scales);
   } else {
@@ -101,12 +101,12 @@ void RowReader::read(std::int64_t row, const UnpackedRow& target) const {
       target.scales[group] = scales.at(row, group);
   }
   for (std::int64_t group = 0; group < std::ssize(target.zero_points); ++group)
-    target.zero_points[group] = terms_.zero_points.at(row, group);
+    target.zero_points[group] = places_.zero_points.at(row, group);
 }
 
 void RowReader::read_codes(std::int64_t row, std::span<std::uint8_t> codes) const {
   constexpr int kRowsAtOnce = 16;
-  const Fields& fields = terms_.codes;
+  const Fields& fields = places_.codes;
   const int bits = fields.bits;
   const std::uint32_t mask = fields.mask();
   const std::size_t in_word = kWordBits / bits;
@@ -149,7 +149,7 @@ std::span<const std::uint32_t> RowReader::word_column(std::int64_t index, std::i
     std::int64_t first = 0;
     std::vector<std::uint32_t> words;
   } cache;
-  const std::span<const std::byte> stored = terms_.codes.bytes;
+  const std::span<const std::byte> stored = places_.codes.bytes;
   const std::int64_t height = std::ssize(stored) / kWordBytes / width;
   // An odd number of cache lines apart, so that the columns do not evict each other.
   const std::int64_t pitch = round_up(height, 32) + 16;

@@ -67,9 +67,9 @@ struct StoredScales {
   }
 };
 
-/// Where the terms of `Encoding`'s formula lie in a matrix's bytes, on the host or a device. Those
-/// that its encoding lacks are left out.
-struct StoredTerms {
+/// Where the codes and quantisation parameters lie in a matrix's bytes, on the host or a device.
+/// Those that its encoding lacks are left out.
+struct StoredPlaces {
   /// Codes wider than 8 bits, and blocks, are described as rows of bytes. Transposed codes never
   /// cross words, and only they are in `kEvenFirst` order.
   Fields codes;
@@ -82,10 +82,10 @@ struct StoredTerms {
   int block_type = -1;
 };
 
-/// How stored terms make up a lowered matrix. It borrows their bytes.
+/// How stored codes and parameters make up a lowered matrix. It borrows their bytes.
 struct StoredForm {
   LoweredMatrix matrix;
-  StoredTerms terms;
+  StoredPlaces places;
   /// The stored column of each lowered one, or −1 for a code of zero, and the stored group of each
   /// lowered one. Both are empty if all keep their places.
   std::vector<std::int32_t> columns;
@@ -123,12 +123,12 @@ struct UnpackedRow {
 };
 
 /// Writes one row on the host. A zero point that the whole tensor shares is left as it is.
-void write_row(const StoredTerms& terms, std::int64_t row, const UnpackedRow& source);
+void write_row(const StoredPlaces& places, std::int64_t row, const UnpackedRow& source);
 
 /// Reads whole rows on the host, quickly. The bytes must not change between calls.
 class RowReader {
  public:
-  explicit RowReader(const StoredTerms& terms);
+  explicit RowReader(const StoredPlaces& places);
 
   void read(std::int64_t row, const UnpackedRow& target) const;
 
@@ -137,7 +137,7 @@ class RowReader {
   std::span<const std::uint32_t> word_column(std::int64_t index, std::int64_t width,
                                              int neighbours) const;
 
-  StoredTerms terms_;
+  StoredPlaces places_;
   /// Tells this object from every other, also from a later one at the same address.
   std::uint64_t serial_number_;
 };

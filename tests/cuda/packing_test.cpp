@@ -143,7 +143,7 @@ void expect_equal_packing(Device device, Packer packer) {
 PackedWeights pack_stored_on_host(const StoredForm& form, const RowChoice& rows) {
   const bool has_columns = !form.columns.empty();
   return pack_on_host(form.matrix,
-                      StoredSource{form.terms, rows, has_columns ? form.columns.data() : nullptr,
+                      StoredSource{form.places, rows, has_columns ? form.columns.data() : nullptr,
                                    has_columns ? form.groups.data() : nullptr});
 }
 

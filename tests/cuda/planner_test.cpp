@@ -174,7 +174,7 @@ TEST(CudaPlanner, GivesEachHalfOfAGluItsOwnWarps) {
 TEST(CudaPlanner, ChoosesEveryConfigForSomeProduct) {
   std::set<int> chosen;
   for (const DeviceProperties& device : {kH100, kA100}) {
-    for (int m = 8; m <= 512; m += 8) {
+    for (int m = 8; m <= 4096; m += m < 512 ? 8 : 512) {
       for (const Problem& problem :
            {Problem{.m = m, .input = Real::kF16},
             {.m = m, .input = Real::kF32},

@@ -120,8 +120,8 @@ template <int Alignment>
 void expect_aligned_copies() {
   SCOPED_TRACE(Alignment);
   std::vector<Copy> copies;
-  for (int pieces : {0, 1, 31, 32, 33, 96, 101, 2048 / Alignment}) {
-    copies.push_back({.to = Alignment, .from = 3 * Alignment, .bytes = pieces * Alignment});
+  for (int atoms : {0, 1, 31, 32, 33, 96, 101, 2048 / Alignment}) {
+    copies.push_back({.to = Alignment, .from = 3 * Alignment, .bytes = atoms * Alignment});
   }
   expect_copies<aligned_size_t<Alignment>, false>(copies, kWindow);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Hopper's copy engine (sm_90). One thread starts a copy, which reports the bytes that it delivers
-// to the mbarrier at shared address `barrier`.
+// TMA, Hopper's tensor memory accelerator (sm_90). One thread starts a copy, which reports the
+// bytes that it delivers to the mbarrier at shared address `barrier`.
 
 #include <cstdint>
 
@@ -77,7 +77,7 @@ __device__ __forceinline__ void cp_async_bulk_tensor_multicast(void* destination
 #undef SUBTILE_TO_SHARED
 #undef SUBTILE_BULK_COPY
 
-/// Starts to fetch the `CUtensorMap` at `map` into the copy engine's cache.
+/// Starts to fetch the `CUtensorMap` at `map` into TMA's cache.
 __device__ __forceinline__ void prefetch_tensormap(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }

@@ -78,7 +78,7 @@ class Barrier {
   uint64_t state_;
 };
 
-/// Makes the barriers that this thread initialised visible to the copy engine and, after the next
+/// Makes the barriers that this thread initialised visible to TMA and, after the next
 /// cluster barrier, to other blocks. Nothing below sm_90.
 __device__ __forceinline__ void fence_barrier_init() {
   ptx::fence_mbarrier_init();

@@ -9,7 +9,7 @@
 #include "subtile/ptx/cp_async_bulk.cuh"
 #include "subtile/ptx/target.cuh"
 #include "subtile/tile/barrier.cuh"
-#include "subtile/tile/detail/copy_pieces.cuh"
+#include "subtile/tile/detail/copy_atoms.cuh"
 #include "subtile/tile/group.cuh"
 #include "subtile/tile/pipeline.cuh"
 
@@ -149,7 +149,7 @@ __device__ __forceinline__ void memcpy_async_masked(const Group& group, void* de
   } else if (kWidth < 4 || !detail::is_global_to_shared(to, from)) {
     detail::copy_masked_bytes(group, to, from, size_t{0}, bytes, valid);
   } else if constexpr (kWidth >= 4) {
-    detail::copy_masked_pieces<kWidth>(group, to, from, bytes, mask);
+    detail::copy_masked_atoms<kWidth>(group, to, from, bytes, mask);
   }
   Traits::complete_on(completion);
 }

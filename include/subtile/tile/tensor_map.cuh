@@ -30,7 +30,7 @@ struct TiledTensor {
   TileSwizzle swizzle = TileSwizzle::kNone;  ///< If any, a tile's row is exactly that long.
 };
 
-/// The copy engine's form of a `TiledTensor`. Pass it to a kernel by value, as (part of) a
+/// TMA's form of a `TiledTensor`. Pass it to a kernel by value, as (part of) a
 /// `const __grid_constant__` parameter.
 template <int Rank>
 struct TensorMap {

@@ -7,7 +7,7 @@
 
 namespace subtile {
 
-/// The shared-memory layouts that the copy engine writes and `wgmma` reads. Rows are as many bytes
+/// The shared-memory layouts that TMA writes and `wgmma` reads. Rows are as many bytes
 /// long as the name says, and their 16-byte chunks are permuted so that a column of eight rows
 /// touches every bank once.
 enum class TileSwizzle { kNone = 0, k32 = 32, k64 = 64, k128 = 128 };

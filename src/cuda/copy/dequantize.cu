@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kThreads)
     dequantize_arrays(const __grid_constant__ FormatJob job,
                       const __grid_constant__ Levels levels) {
   const StoredArrays& stored = job.stored;
-  const Fields& stream = stored.terms.codes;
+  const Fields& stream = stored.places.codes;
   const long count = job.values.walk.count;
   StreamWords words[kVec8sOfThread];
 #pragma unroll
@@ -164,9 +164,10 @@ __global__ void __launch_bounds__(kThreads)
     const long row = quotient(index, &job.groups_in_row);
     const long group = index - row * job.groups_in_row.extent;
     const std::uint32_t zero = stored.encoding.offsets == Offsets::kZeroPoints
-                                   ? stored.terms.zero_points.at(row, group)
+                                   ? stored.places.zero_points.at(row, group)
                                    : stored.encoding.zero;
-    groups[index - first_group] = {stored.scaled(stored.terms.scales.at(row, group)), biased(zero)};
+    groups[index - first_group] = {stored.scaled(stored.places.scales.at(row, group)),
+                                   biased(zero)};
   }
   if (const int code = kThreads - 1 - threadIdx.x; code < 16)
     table[code] = stored.table.empty() ? levels[code] : load_at<float>(stored.table, code);
@@ -208,12 +209,12 @@ Levels levels_of(const Encoding& encoding) {
 void launch_dequantize(const FormatJob& job, Stream stream) {
   const std::int64_t blocks = divide_up(job.values.walk.count, kVec8sOfBlock);
   const Levels levels = levels_of(job.stored.encoding);
-  const StoredTerms& terms = job.stored.terms;
-  if (terms.block_type < 0) return start(dequantize_arrays, blocks, 0, stream, job, levels);
-  ggml::visit_block_type(terms.block_type, [&]<class Block>(Block*) {
+  const StoredPlaces& places = job.stored.places;
+  if (places.block_type < 0) return start(dequantize_arrays, blocks, 0, stream, job, levels);
+  ggml::visit_block_type(places.block_type, [&]<class Block>(Block*) {
     if constexpr (ggml::Writable<Block>) {
       start(dequantize_blocks<Block>, blocks, 0, stream, job.values,
-            reinterpret_cast<const Block*>(terms.codes.bytes.data()), levels);
+            reinterpret_cast<const Block*>(places.codes.bytes.data()), levels);
     }
   });
 }

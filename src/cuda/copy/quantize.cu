@@ -100,8 +100,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     }
   }
 
-  auto* const target = const_cast<std::byte*>(job.stored.terms.codes.bytes.data());
-  ggml::visit_block_type(job.stored.terms.block_type, [&]<class Block>(Block*) {
+  auto* const target = const_cast<std::byte*>(job.stored.places.codes.bytes.data());
+  ggml::visit_block_type(job.stored.places.block_type, [&]<class Block>(Block*) {
     if constexpr (ggml::Writable<Block> && Block::kEncoding.has_two_levels() == HasTwoLevels) {
       static_assert(Block::kSize <= kMostValues);
       ggml::store_block(lowered, reinterpret_cast<Block*>(target)[thread_index()]);
@@ -114,12 +114,12 @@ __global__ void __launch_bounds__(kThreads, 1)
     quantize_arrays(const __grid_constant__ FormatJob job, const __grid_constant__ Fitter fitter,
                     const float* tensor_largest) {
   if (!has_work(job, tensor_largest)) return;
-  const StoredTerms& terms = job.stored.terms;
+  const StoredPlaces& places = job.stored.places;
   const long groups = job.groups_in_row.extent;
   const long first_row = quotient(thread_index(), &job.groups_in_row);
   const long group = thread_index() - first_row * groups;
-  if (terms.scales.rows_sharing != 1 && first_row % terms.scales.rows_sharing != 0) return;
-  const long end_row = min(first_row + terms.scales.rows_sharing, job.rows);
+  if (places.scales.rows_sharing != 1 && first_row % places.scales.rows_sharing != 0) return;
+  const long end_row = min(first_row + places.scales.rows_sharing, job.rows);
   const auto values_of = [&](long row) {
     return StridedGroup::at(job.values, (row * groups + group) * job.vec8s_in_group.extent,
                             job.stored.group);
@@ -127,16 +127,16 @@ __global__ void __launch_bounds__(kThreads, 1)
 
   float largest = *tensor_largest;
   if (thread_index() == 0) job.stored.write_shared_parts(largest);
-  if (fitter.is_fp8() && terms.scales.group_stride != 0) {
+  if (fitter.is_fp8() && places.scales.group_stride != 0) {
     largest = 0;
 #pragma unroll 1
     for (long row = first_row; row < end_row; ++row)
       largest = fmaxf(largest, bounds_of(values_of(row)).magnitude());
   }
   const GroupParameters parameters = fitter.fit_group(values_of(first_row), largest);
-  terms.scales.set(first_row, group, parameters.scale);
+  places.scales.set(first_row, group, parameters.scale);
   if (job.stored.encoding.offsets == Offsets::kZeroPoints)
-    terms.zero_points.set(first_row, group, static_cast<std::uint32_t>(parameters.offset));
+    places.zero_points.set(first_row, group, static_cast<std::uint32_t>(parameters.offset));
 
 #pragma unroll 1
   for (long row = first_row; row < end_row; ++row) {
@@ -145,8 +145,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     for (long first = 0; first < values.size; first += kSmallestGroup) {
       std::uint8_t codes[kSmallestGroup];
       fitter.round_group(values.part(first, kSmallestGroup), parameters, largest, codes);
-      terms.codes.set_vec8(row, group * values.size + first, codes);
-      terms.codes.set_vec8(row, group * values.size + first + 8, codes + 8);
+      places.codes.set_vec8(row, group * values.size + first, codes);
+      places.codes.set_vec8(row, group * values.size + first + 8, codes + 8);
     }
   }
 }
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 /// Zeroes the words of the zero points, so that the bits that pad them are the same every time.
 __global__ void __launch_bounds__(kThreads)
     clear_zero_points(const __grid_constant__ FormatJob job, const float* largest) {
-  const std::span bytes = job.stored.terms.zero_points.bytes;
+  const std::span bytes = job.stored.places.zero_points.bytes;
   auto* const words = reinterpret_cast<std::uint32_t*>(const_cast<std::byte*>(bytes.data()));
   if (thread_index() < std::ssize(bytes) / 4 && *largest <= job.limit) words[thread_index()] = 0;
 }
@@ -167,10 +167,10 @@ void launch_quantize(const FormatJob& job, std::uint32_t* largest, Stream stream
   start(find_largest, std::min(divide_up(job.values.walk.count, kThreads), kMostSearchBlocks), 0,
         stream, job.values, largest);
   const auto* found = reinterpret_cast<const float*>(largest);
-  if (const std::int64_t bytes = std::ssize(job.stored.terms.zero_points.bytes); bytes > 0)
+  if (const std::int64_t bytes = std::ssize(job.stored.places.zero_points.bytes); bytes > 0)
     start(clear_zero_points, divide_up(bytes / 4, kThreads), 0, stream, job, found);
 
-  const auto kernel = job.stored.terms.block_type < 0        ? quantize_arrays
+  const auto kernel = job.stored.places.block_type < 0       ? quantize_arrays
                       : job.stored.encoding.has_two_levels() ? quantize_blocks<true>
                                                              : quantize_blocks<false>;
   start(kernel, divide_up(job.rows * job.groups_in_row.extent, kThreads), 0, stream, job,

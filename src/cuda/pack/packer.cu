@@ -113,7 +113,7 @@ MatrixRanges pack_stored(Backend& backend, const StoredForm& form, const RowChoi
   std::vector<std::int32_t> both = form.columns;
   both.insert(both.end(), form.groups.begin(), form.groups.end());
   const Uploaded<std::int32_t> places(backend, both);
-  const StoredSource source{form.terms, rows, places.get(), places.get() + form.columns.size()};
+  const StoredSource source{form.places, rows, places.get(), places.get() + form.columns.size()};
   return pack(backend, form.matrix, target, kChunkRows, [&](int) { return source; });
 }
 

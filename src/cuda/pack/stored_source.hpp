@@ -14,7 +14,7 @@ namespace subtile::cuda {
 
 /// Its addresses are on the card.
 struct StoredSource {
-  StoredTerms stored;
+  StoredPlaces stored;
   RowChoice rows;
   /// As in `StoredForm`, or null.
   const std::int32_t* columns = nullptr;

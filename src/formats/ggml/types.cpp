@@ -76,11 +76,11 @@ class BlockCodec final : public DescribedCodec {
   }
 
   std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch /*fetch*/) const override {
-    StoredTerms terms{.codes = {.bytes = matrix.parts.front(),
-                                .line_bits = part_bytes(1, matrix.columns).front() * 8},
-                      .block_type = place_};
-    if constexpr (Block::kEncoding.has_factors) terms.factor = Block::kFactor;
-    return StoredForm{lowered_in_order(Block::kEncoding, matrix), terms};
+    StoredPlaces places{.codes = {.bytes = matrix.parts.front(),
+                                  .line_bits = part_bytes(1, matrix.columns).front() * 8},
+                        .block_type = place_};
+    if constexpr (Block::kEncoding.has_factors) places.factor = Block::kFactor;
+    return StoredForm{lowered_in_order(Block::kEncoding, matrix), places};
   }
 
   std::unique_ptr<Lowering> lower(const PackedMatrix& matrix) const override {

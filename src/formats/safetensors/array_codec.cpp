@@ -70,7 +70,7 @@ void ArrayCodec::encode(const RowBlock& block, const PackedMatrix& matrix) const
   std::vector<float> largest(groups, block.largest);
   const bool has_tiles = Fitter(settings).is_fp8() && !traits().has_tensor_scale;
   const bool has_zero_points = stored.encoding.offsets == Offsets::kZeroPoints;
-  const std::int64_t tile_rows = stored.terms.scales.rows_sharing;
+  const std::int64_t tile_rows = stored.places.scales.rows_sharing;
 
   for (std::int64_t row = 0; row < block.rows; ++row) {
     const std::span rest = block.values.subspan(row * columns);
@@ -83,7 +83,7 @@ void ArrayCodec::encode(const RowBlock& block, const PackedMatrix& matrix) const
                     weights.pad(block.weights_of(row * columns, count)), largest,
                     {codes.data(), scales.data(), offsets.data()});
     values.unpad(codes);
-    write_row(stored.terms, block.first_row + row,
+    write_row(stored.places, block.first_row + row,
               {std::span(codes).first(count), scales,
                std::span(offsets).first(has_zero_points ? groups : 0)});
   }

@@ -84,7 +84,7 @@ class BitsAndBytesCodec final : public ArrayCodec {
     StoredArrays stored = arrays(matrix);
     stored.encoding.table = load_at<Table>(fetch(stored.table), 0);
     stored.encoding.group = static_cast<int>(stored.group);
-    return StoredForm{lowered_in_order(stored.encoding, matrix), stored.terms};
+    return StoredForm{lowered_in_order(stored.encoding, matrix), stored.places};
   }
 
   std::vector<int> side_parts(std::int64_t columns) const override {

@@ -48,17 +48,17 @@ class Fp4Codec final : public ArrayCodec {
   StoredArrays arrays(const PackedMatrix& matrix) const override {
     return {.encoding = e2m1_encoding(group(), scale_type()),
             .group = group(),
-            .terms = {.codes = {matrix.parts[0], kBits, matrix.columns * kBits},
-                      .scales = {scales_of(matrix), matrix.columns / group()}},
+            .places = {.codes = {matrix.parts[0], kBits, matrix.columns * kBits},
+                       .scales = {scales_of(matrix), matrix.columns / group()}},
             .tensor_scale = is_nvfp4() ? matrix.parts[2] : std::span<std::byte>(),
             .does_tensor_scale_divide = tensor_scale_ == TensorScale::kDivides};
   }
 
   std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch fetch) const override {
     StoredArrays stored = arrays(matrix);
-    stored.terms.factor =
+    stored.places.factor =
         is_nvfp4() ? under_tensor_scale(fetch(stored.tensor_scale), kE2m1Factor) : kE2m1Factor;
-    return StoredForm{lowered_in_order(stored.encoding, matrix), stored.terms};
+    return StoredForm{lowered_in_order(stored.encoding, matrix), stored.places};
   }
 
   std::vector<int> side_parts(std::int64_t /*columns*/) const override {

@@ -37,15 +37,15 @@ class Fp8Codec : public ArrayCodec {
     const bool has_one_scale = layout_.group == kWholeTensor;
     return {.encoding = encoding(),
             .group = groups.size,
-            .terms = {.codes = {.bytes = matrix.parts[0], .line_bits = matrix.columns * 8},
-                      .scales = {.array = scales_of(matrix),
-                                 .row_stride = has_one_scale ? 0 : groups.count,
-                                 .group_stride = has_one_scale ? 0 : 1,
-                                 .rows_sharing = layout_.group_rows}}};
+            .places = {.codes = {.bytes = matrix.parts[0], .line_bits = matrix.columns * 8},
+                       .scales = {.array = scales_of(matrix),
+                                  .row_stride = has_one_scale ? 0 : groups.count,
+                                  .group_stride = has_one_scale ? 0 : 1,
+                                  .rows_sharing = layout_.group_rows}}};
   }
 
   std::optional<StoredForm> form(const PackedMatrix& matrix, Fetch /*fetch*/) const override {
-    return grouped_form(encoding(), matrix, groups_of(matrix.columns), {}, arrays(matrix).terms);
+    return grouped_form(encoding(), matrix, groups_of(matrix.columns), {}, arrays(matrix).places);
   }
 
   std::optional<Quantizer> quantizer(std::int64_t columns) const override {

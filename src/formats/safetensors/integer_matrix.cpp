@@ -141,7 +141,7 @@ std::vector<std::int32_t> IntegerMatrix::group_indices() const {
   return indices;
 }
 
-StoredTerms IntegerMatrix::terms() const {
+StoredPlaces IntegerMatrix::places() const {
   const int bits = layout_.bits;
   const bool is_padded = layout_.packing == Packing::kPaddedRows;
   Fields codes{codes_, bits, words_along_row_ * kWordBits};

@@ -40,7 +40,7 @@ class IntegerMatrix {
 
   /// Where the codes, scales and zero points lie, for all but the reference decoder. It reads
   /// nothing.
-  StoredTerms terms() const;
+  StoredPlaces places() const;
 
   /// Zeroes the words of those rows' codes and zero points, so that the bits that pad them are the
   /// same every time. Only for a layout that `is_writable`.

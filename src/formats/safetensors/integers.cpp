@@ -52,7 +52,7 @@ class IntegerCodec final : public ArrayCodec {
     const IntegerMatrix stored(layout_, matrix);
     return {.encoding = encoding(),
             .group = stored.groups().size,
-            .terms = stored.terms(),
+            .places = stored.places(),
             .has_group_indices = layout_.has_group_indices};
   }
 
@@ -66,7 +66,7 @@ class IntegerCodec final : public ArrayCodec {
     const IntegerMatrix checked(layout_, fetched);
     if (has_one_zero_point()) checked.zero_point(0, 0);
     return grouped_form(encoding(), matrix, checked.groups(), checked.group_indices(),
-                        arrays(matrix).terms);
+                        arrays(matrix).places);
   }
 
   std::vector<int> side_parts(std::int64_t /*columns*/) const override {
@@ -201,7 +201,7 @@ void repack_rows(const IntegerLayout& source_layout, const PackedMatrix& source,
                  std::int64_t count) {
   const IntegerMatrix from(source_layout, source);
   const IntegerMatrix to(target_layout, target);
-  const RowReader reader(from.terms());
+  const RowReader reader(from.places());
   // Refuses a whole tensor's zero point that does not fit.
   std::vector<float> zero_points(to.groups().count, static_cast<float>(from.zero_point(0, 0)));
   std::vector<float> scales(zero_points.size());
@@ -210,7 +210,7 @@ void repack_rows(const IntegerLayout& source_layout, const PackedMatrix& source,
     return UnpackedRow{codes, scales, layout.has_zero_points ? zero_points : std::span<float>()};
   };
   to.clear_rows(first, count);
-  const StoredTerms places = to.terms();
+  const StoredPlaces places = to.places();
   for (std::int64_t row = first; row < first + count; ++row) {
     reader.read(row, row_of(source_layout));
     write_row(places, row, row_of(target_layout));

@@ -18,7 +18,7 @@ struct StoredArrays {
   Encoding encoding;
   /// Columns that share a scale. A row's last group may be short.
   std::int64_t group = 0;
-  StoredTerms terms;
+  StoredPlaces places;
   /// Empty, or the levels of the 16 codes, as f32.
   std::span<std::byte> table;
   /// Empty, or one f32 that multiplies every scale, or that divides it.

@@ -11,10 +11,10 @@
 
 namespace subtile::detail {
 
-/// Calls `copy(offset)` for the calling thread's share of the `Width`-byte pieces of `bytes`.
-/// Neighbouring threads get neighbouring pieces.
+/// Calls `copy(offset)` for the calling thread's share of the `Width`-byte atoms of `bytes`.
+/// Neighbouring threads get neighbouring atoms.
 template <int Width, typename Group, typename Size, typename Copy>
-__device__ __forceinline__ void for_each_piece(const Group& group, Size bytes, Copy copy) {
+__device__ __forceinline__ void for_each_atom(const Group& group, Size bytes, Copy copy) {
   const Size mine = static_cast<Size>(group.thread_rank()) * Width;
   const Size round = static_cast<Size>(group.size()) * Width;
   if constexpr (kHasConstantSize<Group>) {
@@ -28,7 +28,7 @@ __device__ __forceinline__ void for_each_piece(const Group& group, Size bytes, C
 }
 
 template <int Width>
-using Piece = std::conditional_t<
+using Atom = std::conditional_t<
     Width == 16, uint4,
     std::conditional_t<Width == 8, uint2,
                        std::conditional_t<Width == 4, uint32_t,
@@ -44,16 +44,16 @@ __device__ __forceinline__ void copy_plain(const Group& group, char* to, const c
 #pragma unroll 1
   for (Size first = static_cast<Size>(group.thread_rank()) * Width; first < bytes;
        first += kBatch * round) {
-    Piece<Width> pieces[kBatch];
+    Atom<Width> atoms[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const Size offset = first + i * round;
-      if (offset < bytes) pieces[i] = *reinterpret_cast<const Piece<Width>*>(from + offset);
+      if (offset < bytes) atoms[i] = *reinterpret_cast<const Atom<Width>*>(from + offset);
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const Size offset = first + i * round;
-      if (offset < bytes) *reinterpret_cast<Piece<Width>*>(to + offset) = pieces[i];
+      if (offset < bytes) *reinterpret_cast<Atom<Width>*>(to + offset) = atoms[i];
     }
   }
 }
@@ -73,13 +73,13 @@ __device__ __forceinline__ void copy_aligned(const Group& group, char* to, const
   } else if constexpr (Width < 4) {
     copy_plain<Width>(group, to, from, static_cast<uint32_t>(bytes));
   } else {
-    for_each_piece<Width>(group, static_cast<uint32_t>(bytes), [&](uint32_t offset) {
+    for_each_atom<Width>(group, static_cast<uint32_t>(bytes), [&](uint32_t offset) {
       ptx::cp_async<Width>(to + offset, from + offset);
     });
   }
 }
 
-/// Copies anything. The middle moves in the widest pieces on which both addresses agree, and the
+/// Copies anything. The middle moves in the widest atoms on which both addresses agree, and the
 /// ragged ends byte by byte.
 template <int Width = 16, typename Group>
 __device__ __forceinline__ void copy_unaligned(const Group& group, char* to, const char* from,
@@ -124,16 +124,16 @@ __device__ __forceinline__ void copy_masked_bytes(const Group& group, char* to, 
   }
 }
 
-/// A masked copy from global to shared memory. `cp.async` could read part of a piece, but
-/// compute-sanitizer reports that as a read of all of it, so the piece that a count cuts goes by
+/// A masked copy from global to shared memory. `cp.async` could read part of an atom, but
+/// compute-sanitizer reports that as a read of all of it, so the atom that a count cuts goes by
 /// bytes.
 template <uint32_t Width, typename Group, typename Mask>
-__device__ __forceinline__ void copy_masked_pieces(const Group& group, char* to, const char* from,
-                                                   uint32_t bytes, Mask mask) {
+__device__ __forceinline__ void copy_masked_atoms(const Group& group, char* to, const char* from,
+                                                  uint32_t bytes, Mask mask) {
   const auto valid = static_cast<uint32_t>(valid_bytes(mask, bytes));
   const bool cuts = !std::is_same_v<Mask, bool> && valid % Width != 0;
   const uint32_t whole = valid - valid % Width;
-  for_each_piece<Width>(group, bytes, [&](uint32_t at) {
+  for_each_atom<Width>(group, bytes, [&](uint32_t at) {
     if (!cuts || at != whole) ptx::cp_async<Width>(to + at, from + at, at < valid ? Width : 0);
   });
   if (cuts) copy_masked_bytes(group, to, from, whole, whole + Width, valid);
