@@ -49,8 +49,6 @@ def obstacle(command, device_kinds):
 @pytest.fixture
 def builder(reader, bare_machine):
     """A reader who can build the library from cached objects."""
-    if shutil.which("ccache"):
-        reader.environment["CCACHE_DIR"] = reader.run("ccache", "--get-config=cache_dir").strip()
     reader.environment |= bare_machine | {
         # pip finds the build tools and PyTorch here, and downloads nothing. Its 0 means "yes".
         "PIP_NO_BUILD_ISOLATION": "0",
@@ -85,8 +83,9 @@ def test_shell(builder, build_dir, device_kinds, tmp_path, monkeypatch, page):
     if SLOW.search(script):  # These use the peers and the environment that earlier ones install.
         shutil.rmtree(builder.folder / "build")
         (builder.folder / "build").symlink_to(build_dir.parent)
-    variables = {"HOME": tmp_path} if "~" in script else {}
-    builder.run("bash", "-euxo", "pipefail", "-c", f"{SUDO}\n{script}", **variables)
+    # HOME stays as it is, since ccache finds its objects and its settings there.
+    script = script.replace("~/", f"{tmp_path}/")
+    builder.run("bash", "-euxo", "pipefail", "-c", f"{SUDO}\n{script}")
     if needs := [need for need in obstacles.values() if need]:
         wanted = " and ".join(sorted(set(needs)))
         pytest.skip(f"{len(needs)} of the {len(commands)} commands of {page} need {wanted}")
