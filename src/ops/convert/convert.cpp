@@ -128,6 +128,7 @@ class Conversion {
     for (const TensorInfo* info : chosen) {
       if (!folded.contains(info->name)) plan(*info);
     }
+    request_.check(planned_);
     check_still_fits(model, path, planned_);
   }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include <subtile/convert.hpp>
 
@@ -34,6 +35,10 @@ class ConversionRequest {
   FormatChoice choose(const std::string& name, const Tensor& tensor) const;
   /// Whether a GGUF model's scaled weight goes to a GGUF unchanged, and so with its `.scale`.
   bool keeps_scale(const std::string& name, const Tensor& tensor) const;
+  /// Throws if the tensors, in the formats that were chosen, do not make a model together.
+  void check(const std::vector<io::PlannedTensor>& tensors) const {
+    if (folder_) folder_->check(tensors);
+  }
 
  private:
   std::optional<Format> wanted_format(const std::string& name) const;

@@ -5,6 +5,7 @@
 // the model's type, and whatever is in doubt stays dense.
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <subtile/convert.hpp>
@@ -23,10 +24,15 @@ class FolderRules {
   std::string reason_to_stay_dense(const std::string& name) const;
   /// Why Transformers could not unpack such a tensor. Empty if it could.
   std::string objection(const io::PlannedTensor& tensor) const;
+  /// Throws if Transformers could not load the model with its tensors in these formats.
+  void check(const std::vector<io::PlannedTensor>& tensors) const;
 
  private:
-  bool is_conv1d(const std::string& name) const;
+  /// The first of the model's types that matches, or null.
+  const std::string* find_type(std::string_view patterns) const;
 
+  /// Whether it is a language model with encoders of images or sound, which stay dense.
+  bool has_towers_;
   /// Those of the configuration and of the ones inside it.
   std::vector<std::string> model_types_;
   bool has_blocks_ = false;

@@ -63,6 +63,9 @@ std::set<std::string> plain_layers(const std::vector<PlannedTensor>& tensors,
     if (!is_layer_weight(tensor) || tensor.format.is_quantized()) continue;
     layers.insert(layer_of(tensor));
     if (!is_in_block(tensor.name)) continue;
+    // Transformers calls some models' gates so.
+    if (tensor.name.ends_with(".gate.weight") && !packed_endings.contains("router"))
+      layers.insert(fmt::format(R"({}.*\.router$)", regex_prefix));
     const std::vector<std::string> endings = endings_of(layer_of(tensor));
     const auto own = std::ranges::find_if_not(
         endings, [&](const std::string& ending) { return packed_endings.contains(ending); });
