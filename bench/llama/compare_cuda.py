@@ -13,8 +13,14 @@ import statistics
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
+
+
+def used_mebibytes() -> int:
+    query = "nvidia-smi -i 0 --query-gpu=memory.used --format=csv,noheader,nounits"
+    return int(subprocess.check_output(query.split()))
 
 
 class Side:
@@ -43,20 +49,12 @@ class Side:
         self.bench("-p 0 -n 1 -r 1 --no-warmup")
         yield "Seconds to load and make one token", time.perf_counter() - start
 
-        query = [
-            "nvidia-smi",
-            "-i",
-            "0",
-            "--query-gpu=memory.used",
-            "--format=csv,noheader,nounits",
-        ]
-        with subprocess.Popen([*query, "-lms", "200"], stdout=subprocess.PIPE) as watcher:
-            try:
-                speeds = self.bench("-p 512,8192 -n 128 -r 3")
-            finally:
-                watcher.terminate()
-            used = max(map(int, watcher.communicate()[0].split()))
-        yield from zip(["pp512", "pp8192", "tg128"], speeds, strict=True)
+        used = 0
+        with ThreadPoolExecutor(1) as pool:
+            speeds = pool.submit(self.bench, "-p 512,8192 -n 128 -r 3")
+            while wait([speeds], timeout=0.5).not_done:
+                used = max(used, used_mebibytes())
+        yield from zip(["pp512", "pp8192", "tg128"], speeds.result(), strict=True)
         yield "Peak MiB on the card", used
         yield "tg128 at 8192", self.bench("-p 0 -n 128 -d 8192 -r 3")[0]
 

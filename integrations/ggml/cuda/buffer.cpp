@@ -23,13 +23,11 @@ Extents shape_of(const ggml_tensor& matrix) {
   return {matrix.ne[2], matrix.ne[1], matrix.ne[0]};
 }
 
-const Format& format_of_matrix(const ggml_tensor& matrix) { return format_of(matrix.type).value(); }
-
 std::size_t room_for(const ggml_tensor& tensor, Device device) {
   const std::size_t bytes = ggml_nbytes(&tensor);
   if (!is_worth_preparing(tensor)) return bytes;
   return std::max<std::size_t>(bytes,
-                               prepared_bytes(shape_of(tensor), format_of_matrix(tensor), device));
+                               prepared_bytes(shape_of(tensor), known_format(tensor.type), device));
 }
 
 bool is_weight_matrix(const ggml_tensor& tensor) {
@@ -227,7 +225,7 @@ void Buffer::prepare(ggml_tensor& tensor, cudaStream_t stream) {
   const Device device = card_.device;
   const auto room = static_cast<std::int64_t>(room_for(tensor, device));
   Weights weights = subtile::prepare(
-      view(card_.staging.data(), shape_of(tensor), format_of_matrix(tensor), device),
+      view(card_.staging.data(), shape_of(tensor), known_format(tensor.type), device),
       view(tensor.data, {room}, "u8", device));
   tensor.extra = &prepared_.insert_or_assign(&tensor, std::move(weights)).first->second;
   ++current_epoch;

@@ -161,7 +161,7 @@ Weights Launcher::prepare_for_now(const Matrix& matrix, bool is_stack) {
 }
 
 Tensor Launcher::view_of(const Operand& operand, Extents shape) const {
-  return view(operand.data, std::move(shape), format_of(operand.type).value(), card_.device);
+  return view(operand.data, std::move(shape), known_format(operand.type), card_.device);
 }
 
 void Launcher::reserve(Scratch& scratch, std::int64_t bytes) {

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -75,8 +76,15 @@ TEST_F(Card, ReadsPreparedWeightsBackAsTheyWereWritten) {
   EXPECT_TRUE(read == written);
 }
 
-// These count on having the card to themselves.
-using WholeCard = Card;
+/// These count on having the card to themselves.
+class WholeCard : public Card {
+ protected:
+  void SetUp() override {
+    const char* const all = std::getenv("SUBTILE_TEST_ALL");
+    if (all == nullptr || std::string_view(all) != "1") GTEST_SKIP() << "SUBTILE_TEST_ALL is not 1";
+    Card::SetUp();
+  }
+};
 
 TEST_F(WholeCard, CountsItsFreeMemory) {
   const std::size_t before = free_bytes();

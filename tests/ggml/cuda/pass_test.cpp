@@ -291,7 +291,7 @@ INSTANTIATE_TEST_SUITE_P(
             "Qwen2Moe", {.architecture = "qwen2moe", .experts = 8}, {}, "NPHAPNpRPPPpMMMPM"},
         Architecture{"Qwen3Moe", {.architecture = "qwen3moe", .experts = 8}, {}, "NPHAPNpRPP"},
         Architecture{"GptOss", {.architecture = "gpt-oss", .experts = 8}, {}, "NPHAPNpMRPMP"},
-        Architecture{"F16", {.type = GGML_TYPE_F16}, {}, "NsPMHAsPMMNsPMMsPMM"},
+        Architecture{"F16", {.head_size = 128, .type = GGML_TYPE_F16}, {}, "NsPMHAsPMMNsPMMsPMM"},
         Architecture{
             "PackedCache", {.architecture = "qwen2"}, {.cache = GGML_TYPE_Q8_0}, "NPHAHPNPP"}),
     [](const auto& named) { return named.param.name; });

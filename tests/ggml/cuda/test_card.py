@@ -17,7 +17,10 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(shutil.which("nvidia-smi") is None, reason="no CUDA device")
+pytestmark = pytest.mark.skipif(
+    shutil.which("nvidia-smi") is None or os.environ.get("SUBTILE_TEST_ALL") != "1",
+    reason="needs a card to itself, and SUBTILE_TEST_ALL=1",
+)
 
 
 def test_every_claimed_case_passes(llama):
