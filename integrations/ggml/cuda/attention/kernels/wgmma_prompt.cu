@@ -33,9 +33,10 @@ constexpr int kConsumerRegisters = HeadSize == kMaxHeadSize ? 216 : 208;
 template <int HeadSize>
 constexpr int kProducerRegisters = 168 - kConsumers * (kConsumerRegisters<HeadSize> - 168);
 
-// Named barriers: one after Q is staged, and one for each consumer's turn.
-constexpr int kQueriesBarrier = 1;
-constexpr int kFirstTurnBarrier = 2;
+// Named barriers: one after Q is staged, and one for each consumer's turn. Only sm_90a code
+// uses them.
+[[maybe_unused]] constexpr int kQueriesBarrier = 1;
+[[maybe_unused]] constexpr int kFirstTurnBarrier = 2;
 
 template <int HeadSize>
 struct WgmmaStorage {
