@@ -64,11 +64,10 @@ void expect_as_close_as_cpu(const std::string& path, const Settings& settings,
   Settings exact = settings;
   exact.cache = GGML_TYPE_F32;
   const std::vector<Logits> truth = converse({dequantised.path, exact, nullptr});
-  Errors cpu = compare(converse({path, settings, nullptr}), truth);
+  const Errors cpu = compare(converse({path, settings, nullptr}), truth);
   const Errors card = compare(converse({path, settings, device}), truth);
   std::printf("mean error: %.5f on the card, %.5f on the CPU\n", card.mean, cpu.mean);
-  if (!std::isfinite(cpu.mean)) cpu = {};  // With f16 weights it rounds x to f16, and overflows.
-  // The floor is for dense weights, which the CPU multiplies in f32 and the card in tf32.
+  // The floor is for dense weights, which the CPU multiplies in f32 and the card in tf32 or f16.
   constexpr double kFloor = 2e-3;
   EXPECT_LT(card.mean, 1.2 * cpu.mean + kFloor);
   EXPECT_LT(card.worst, 2 * cpu.worst + 2 * kFloor);
