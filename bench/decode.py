@@ -9,8 +9,11 @@ python bench/decode.py cpu dense int4g128 q8_0 --model ibm-granite/granite-3.1-1
 """
 
 import argparse
+import contextlib
 import json
 import statistics
+import sys
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -31,6 +34,7 @@ LLAMA_8B = {
     "max_position_embeddings": 8192,
 }
 PROMPT_TOKENS = 32
+PATIENCE_SECONDS = 6
 TEXT = Path(__file__).parents[1] / "LICENSE"
 TEXT_TOKENS = 512
 
@@ -85,15 +89,27 @@ def run_default(kinds: list[str]) -> None:
         report(weights=kind, cache="default", tokens_per_second=round(rate, 1))
 
 
-def run_static(place: int, kinds: list[str], barrier: Any) -> None:
-    """Each kind has a process, so that all compile at once. Then they are timed one by one."""
-    generate = partial(make_llama(kinds[place]), cache_implementation="static")
+def time_static(kind: str, building: Any, compiled: Any, timing: Any) -> None:
+    with building:  # Each model starts out dense, and all of them would not fit at once.
+        generate = partial(make_llama(kind), cache_implementation="static")
     tokens_per_second(generate, 128)
-    for turn in range(len(kinds)):
-        barrier.wait()
-        if turn == place:
-            rate = statistics.median(tokens_per_second(generate, 128) for _ in range(3))
-            report(weights=kinds[place], cache="static", tokens_per_second=round(rate, 1))
+    with contextlib.suppress(threading.BrokenBarrierError):  # A peer may have failed.
+        compiled.wait(PATIENCE_SECONDS)
+    with timing:
+        rates = sorted(round(tokens_per_second(generate, 128), 1) for _ in range(3))
+    report(weights=kind, cache="static", tokens_per_second=rates[1], runs=rates)
+
+
+def run_static(kinds: list[str]) -> None:
+    """Each kind has a process, so that all compile at once. Then they are timed one by one."""
+    context = torch.multiprocessing.get_context("spawn")
+    shared = context.Semaphore(2), context.Barrier(len(kinds)), context.Lock()
+    processes = [context.Process(target=time_static, args=(kind, *shared)) for kind in kinds]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    sys.exit(any(process.exitcode for process in processes))
 
 
 @torch.no_grad()
@@ -131,10 +147,7 @@ def main() -> None:
     elif not arguments.static:
         run_default(arguments.weights)
     else:
-        barrier = torch.multiprocessing.get_context("spawn").Barrier(len(arguments.weights))
-        torch.multiprocessing.spawn(
-            run_static, (arguments.weights, barrier), len(arguments.weights)
-        )
+        run_static(arguments.weights)
 
 
 if __name__ == "__main__":

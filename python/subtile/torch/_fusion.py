@@ -13,7 +13,7 @@ from torch.nn.modules import module as modules
 
 from subtile.torch._group import Group
 from subtile.torch._layers import Linear
-from subtile.torch._operators import is_compiling, is_inference
+from subtile.torch._operators import is_compiling, is_exporting, is_inference
 
 _GATE_AND_UP = ("gate_proj", "up_proj")
 _SHARED_INPUTS = [("q_proj", "k_proj", "v_proj"), ("query", "key", "value"), _GATE_AND_UP]
@@ -48,7 +48,7 @@ class SharedInput:
         self.pending: tuple[torch.Tensor, list[torch.Tensor]] | None = None
 
     def __call__(self, parent: torch.nn.Module, _: Any) -> None:
-        if parent.training or not is_inference() or torch.compiler.is_exporting():
+        if parent.training or not is_inference() or is_exporting():
             return
         if self.pending is not None:
             self.pending, self.is_useful = None, False

@@ -61,7 +61,7 @@ class Group:
                 # `torch.func.functional_call` puts in other weights, and tells no one.
                 if getattr(member.get("weight"), "packed", None) is not storage:
                     return None
-        elif torch.compiler.is_exporting():
+        elif _operators.is_exporting():
             return None
         bias = torch.cat(biases) if biases else None
         features = self.features // 2 if gate else self.features

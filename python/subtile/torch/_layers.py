@@ -11,7 +11,7 @@ from subtile._products import Activations, Shard
 from subtile.torch import _state
 from subtile.torch._group import Group
 from subtile.torch._operand import DTYPES, Settings, prepare, to_torch
-from subtile.torch._operators import is_compiling, multiply
+from subtile.torch._operators import is_compiling, is_exporting, multiply
 from subtile.torch._tensor import PackedTensor
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class PackedModule(torch.nn.Module):
         if "weight" not in parameters:
             return None
         bias = parameters["bias"] if "bias" in parameters else self.bias  # noqa: SIM401 (speed)
-        if is_compiling() and not torch.compiler.is_exporting():
+        if is_compiling() and not is_exporting():
             handle = self._group.handle
             if handle is None:
                 return None

@@ -150,6 +150,12 @@ gather_rows.register_fake(
 dequantize.register_fake(lambda handle, shape, dtype: handle.new_empty(shape, dtype=dtype))
 
 
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """It is evaluated outside the trace, since PyTorch 2.11 traces the call as always true."""
+    return torch.compiler.is_exporting()
+
+
 def _needs_function() -> bool:
     """An operator's formula is for reverse mode alone: its tangents would silently be zero."""
     return bool(forward_ad._current_level >= 0 or _is_transformed())
