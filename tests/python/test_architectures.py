@@ -18,7 +18,8 @@ from subtile.torch import SubtileConfig
 FEW = ["falcon", "gpt2", "gpt_neox", "gpt_oss", "jetmoe", "llama4_text", "mamba", "mixtral"]
 KINDS = sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) if os.environ.get("SUBTILE_TEST_ALL") else FEW
 # DBRX keeps all experts' rows in plain matrices, and XLNet's attention is `einsum` over parameters.
-PARTLY_DENSE = ("dbrx", "xlnet")
+# A tiny GOT-OCR2 is largely its table of positions.
+PARTLY_DENSE = ("dbrx", "got_ocr2", "xlnet")
 MOST_VALUES = 20_000_000
 SIZES = {
     2: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers depth "
@@ -35,7 +36,8 @@ SIZES = {
     "attention_hidden_size moe_intermediate_size shared_expert_intermediate_size "
     "expert_ffn_hidden_size shared_intermediate_size",
     128: "intermediate_size ffn_dim d_ff dff d_inner ffn_hidden_size decoder_ffn_dim mamba_d_ssm "
-    "encoder_ffn_dim intermediate_size_mlp vocab_size vocab_size_per_layer_input",
+    "encoder_ffn_dim intermediate_size_mlp vocab_size vocab_size_per_layer_input "
+    "unpadded_vocab_size",
 }
 
 
@@ -44,6 +46,9 @@ def shrunk(config):
     changes = {}
     for size, names in SIZES.items():
         changes |= {name: size for name in names.split() if type(vars(config).get(name)) is int}
+    for name, size in {"head_dim": 16, "num_key_value_heads": 4, "num_experts_per_tok": 2}.items():
+        if vars(config).get(name, 0) is None:
+            changes[name] = size
     if "qk_rope_head_dim" in changes:
         changes.pop("head_dim", None)
     for name, value in vars(config).items():
@@ -51,6 +56,8 @@ def shrunk(config):
             changes[name] = type(value)(**shrunk(value))
         elif name in ("pad_token_id", "bos_token_id", "eos_token_id") and value is not None:
             changes[name] = 0
+        elif name == "initializer_range" and value is not None and value < 1e-6:
+            changes[name] = 0.02  # Scales in f16 would round such weights to zero.
         elif name.endswith("layer_types") and isinstance(value, list):
             changes[name] = [value[0], next((v for v in value if v != value[0]), value[0])]
     return changes

@@ -5,6 +5,7 @@ import copy
 import torch
 import transformers
 from judging import assert_close, values_of
+from torch.nn.modules.conv import _ConvNd
 
 from subtile.torch._tensor import PackedTensor
 
@@ -60,8 +61,9 @@ def formats_of(model):
 
 
 def dense_share(model):
-    """Of the values of all matrices but the embeddings and the output layer."""
+    """Of the values of all matrices but embeddings, convolutions and the output layer."""
     outer = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
+    outer |= {id(m.weight) for m in model.modules() if isinstance(m, _ConvNd)}
     outer.add(id(getattr(model.get_output_embeddings(), "weight", None)))
     matrices = [p for n, p in model.named_parameters() if p.dim() > 1 and not n.endswith("bias")]
     inner = [each for each in matrices if id(each) not in outer]

@@ -10,6 +10,7 @@ import weakref
 from typing import NamedTuple
 
 import torch
+import torch._dynamo
 from torch.utils.dlpack import to_dlpack
 
 import subtile
@@ -101,6 +102,7 @@ def make_handle(operand: Operand) -> torch.Tensor:
         memory = torch.tensor(unique, dtype=torch.uint8, device=operand.weights.device)
         handle = torch.from_dlpack(to_dlpack(memory))  # Its storage is its own, and can end.
     _spent.append(memory)
+    torch._dynamo.mark_static_address(handle, guard=False)  # A CUDA graph must not copy it.
     vars(operand.weights)["_handle"] = weakref.ref(handle)  # `reload` raises its version.
     _operands[handle.data_ptr()] = operand
     weakref.finalize(handle.untyped_storage(), _operands.pop, handle.data_ptr(), None)

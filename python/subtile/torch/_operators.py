@@ -150,7 +150,7 @@ gather_rows.register_fake(
 dequantize.register_fake(lambda handle, shape, dtype: handle.new_empty(shape, dtype=dtype))
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_exporting() -> bool:
     """It is evaluated outside the trace, since PyTorch 2.11 traces the call as always true."""
     return torch.compiler.is_exporting()

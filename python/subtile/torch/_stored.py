@@ -230,6 +230,8 @@ def _rearrange(func: Any, args: Any, kwargs: Any) -> Any:
     elif func in _RESHAPES:
         keeps_rows = args[1][-1:] == [first.shape[-1]]
         rest = [[*args[1][:-1], 1]]
+    elif func is aten.squeeze.default and first.shape[-1] > 1:
+        return first.changed(rows=first.rows.squeeze()[..., None])
     elif func is aten.index.Tensor:
         keeps_rows = len(args[1]) == 1 and rank > 1 and args[1][0].dim() == 1
         rest = [[args[1][0].cpu()]] if keeps_rows else rest
