@@ -13,6 +13,11 @@ from subtile.torch._checkpoint import Checkpoint
 _MOST_HELD_OUT_CHUNKS = 4
 _SHORTEST_CHUNK = 16
 _FIRST_TOKENS = 512
+# Error feedback moves errors to where the text does not look. So some chunks are run again with
+# this share of their tokens drawn from the whole vocabulary.
+_NOISE = 1 / 3
+# Vocabularies are roughly in order of frequency. Token i is drawn in proportion to 1 / (i + this).
+_ZIPF_OFFSET = 200
 
 
 class Chunks(NamedTuple):
@@ -51,6 +56,14 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
     return tokenizer
 
 
+def _with_noise(tokens: torch.Tensor, share: float, tokenizer: Any) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(0)
+    odds = 1 / (torch.arange(tokenizer.vocab_size) + _ZIPF_OFFSET)
+    odds[[each for each in tokenizer.all_special_ids if each < len(odds)]] = 0
+    drawn = torch.multinomial(odds, tokens.numel(), True, generator=generator).view_as(tokens)
+    return torch.where(torch.rand(tokens.shape, generator=generator) < share, drawn, tokens)
+
+
 def cut(text: str, tokenizer: Any, context: int, most_tokens: int) -> Chunks:
     """A text of more than `most_tokens` gives chunks from all of its length."""
     ids = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
@@ -61,16 +74,16 @@ def cut(text: str, tokenizer: Any, context: int, most_tokens: int) -> Chunks:
             f"{len(ids)} tokens and a chunk at most {min(context, most_tokens)}"
         )
     chunks = torch.tensor(ids[: len(ids) // length * length]).view(-1, length)
-    bos = tokenizer.bos_token_id
-    if tokenizer("a").input_ids[0] == bos:
-        chunks[:, 0] = bos
     held = min(max(len(chunks) // 10, 1), _MOST_HELD_OUT_CHUNKS)
-    rest = len(chunks) - held
-    count = min(rest, most_tokens // length)
+    rest, most = len(chunks) - held, most_tokens // length
+    count = min(rest, most - most // 4)
     calibration = chunks[torch.arange(count) * rest // count]
-    # Whether a sequence starts with BOS depends on the program and on the chat template.
-    places = torch.arange(_FIRST_TOKENS) * (calibration.numel() - 1) // _FIRST_TOKENS
-    first_tokens = calibration.flatten()[places]
-    if bos is not None:
-        first_tokens[::4] = bos
-    return Chunks(calibration, chunks[rest:], first_tokens[:, None])
+    places = torch.arange(_FIRST_TOKENS) * calibration.numel() // _FIRST_TOKENS
+    first_tokens = _with_noise(calibration.flatten()[places], 0.5, tokenizer)
+    noisy = _with_noise(calibration, _NOISE, tokenizer)[: most - count]
+    result = Chunks(torch.cat([calibration, noisy]), chunks[rest:], first_tokens[:, None])
+    if (bos := tokenizer.bos_token_id) is not None:
+        first_tokens[::4] = bos  # Where the tokenizer does not add it, a chat template may.
+        if tokenizer("a").input_ids[0] == bos:
+            result.calibration[:, 0] = result.held_out[:, 0] = bos
+    return result
