@@ -42,7 +42,7 @@ def test_readme(run, capsys):
         huggingface_hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "config.json")
     except OSError as error:
         pytest.skip(f"cannot download the model: {type(error).__name__}")
-    run("README.md#a-whole-model-in-pytorch")
+    run("README.md#subtile")
     assert re.search("Gravity is .*(force|mass|physics)", capsys.readouterr().out)
 
 
