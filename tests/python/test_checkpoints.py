@@ -171,3 +171,20 @@ def test_what_would_be_another_model_is_refused(tmp_path):
     write_folder(tmp_path, dense, arrays_of(dense) | bias, None)
     with pytest.raises(subtile.Error, match=r"up_proj\.bias"):
         from_pretrained(tmp_path, "q4_0")
+
+
+def test_mlx_packs_its_embedding_too(tmp_path):
+    dense = make_model(tie_word_embeddings=True)
+    arrays = {name: array for name, array in arrays_of(dense).items() if array.ndim == 1}
+    modules = {"model.embed_tokens": dense.model.embed_tokens} | block_linears(dense)
+    for name, module in modules.items():
+        layer = layers.mlx(group=32, shape=tuple(module.weight.shape))
+        module.weight.copy_(torch.from_numpy(layer.values))
+        arrays |= layer.named_arrays(name)
+    settings = {"group_size": 32, "bits": 4}
+    write_folder(tmp_path, dense, arrays, settings)  # MLX writes its settings under both keys.
+    config = json.loads((path := tmp_path / "config.json").read_text())
+    path.write_text(json.dumps(config | {"quantization": settings}))
+    model = from_pretrained(tmp_path)
+    assert formats_of(model) == dict.fromkeys([*modules, "lm_head"], "mlx4g32")
+    assert_same_logits(model, dense)
