@@ -1,6 +1,7 @@
 #include "formats/quantize/host.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -24,14 +25,59 @@ struct PlainGroup {
   PlainGroup part(std::int64_t first, std::int64_t count) const { return {values + first, count}; }
 };
 
-struct WeightedGroup : PlainGroup {
+struct WeightedGroup {
+  const float* values;
+  std::int64_t size;
   const float* error_weights;
 
+  lanes::Floats load(std::int64_t first) const { return load_four(values + first); }
   lanes::Floats weights(std::int64_t first) const { return load_four(error_weights + first); }
   WeightedGroup part(std::int64_t first, std::int64_t count) const {
-    return {PlainGroup::part(first, count), error_weights + first};
+    return {values + first, count, error_weights + first};
   }
 };
+
+/// The same `nearest` as `TableLevels` has for IQ4, by a look-up in place of fifteen comparisons.
+/// Its levels are whole numbers, so the nearest one changes only at multiples of a half.
+struct Iq4Levels {
+  static constexpr int kHalves = 256;
+  static constexpr auto kByHalves = [] {
+    std::array<float, 2 * kHalves> nearest{};
+    for (int halves = -kHalves, code = 0; halves < kHalves; ++halves) {
+      code += code < 15 && halves >= kIq4Levels[code] + kIq4Levels[code + 1];
+      nearest[halves + kHalves] = kIq4Levels[code];
+    }
+    return nearest;
+  }();
+
+  static lanes::Floats nearest(lanes::Floats x) {
+    using namespace lanes;
+    const Floats halves = smaller(larger(x + x, splat(-kHalves)), splat(kHalves - 1));
+    Integers below = __builtin_convertvector(halves, Integers);
+    below += __builtin_convertvector(below, Floats) > halves;  // A true comparison is −1.
+    const float* const levels = &kByHalves[kHalves];
+    return Floats{levels[below[0]], levels[below[1]], levels[below[2]], levels[below[3]]};
+  }
+};
+
+bool is_iq4(const TableLevels& levels) {
+  return levels.lowest == kIq4Levels.front() && levels.highest == kIq4Levels.back();
+}
+
+// `Fitter` finds these two overloads through its group's type. With its 32 trials, the weighted
+// search is most of the time that IQ4 takes.
+float search_scale(const WeightedGroup& group, const TableLevels& levels, float guess,
+                   const Search& search) {
+  return is_iq4(levels) ? subtile::search_scale<WeightedGroup>(group, Iq4Levels{}, guess, search)
+                        : subtile::search_scale<WeightedGroup>(group, levels, guess, search);
+}
+
+template <Weighting Default>
+double squared_error(const WeightedGroup& group, const TableLevels& levels,
+                     GroupParameters affine) {
+  return is_iq4(levels) ? subtile::squared_error<Default, WeightedGroup>(group, Iq4Levels{}, affine)
+                        : subtile::squared_error<Default, WeightedGroup>(group, levels, affine);
+}
 
 // From a small group's values to its scale, and on to its codes, is one long chain of dependent
 // steps. Taking each half for a batch of groups lets the processor overlap the chains.
@@ -108,7 +154,7 @@ void quantize_groups(const Quantizer& quantizer, std::span<const float> values,
   if (weights.empty()) return quantize_all(quantizer, all, largest, target);
   Quantizer thorough = quantizer;
   thorough.search = weighted_search(quantizer);
-  quantize_all(thorough, WeightedGroup{all, weights.data()}, largest, target);
+  quantize_all(thorough, WeightedGroup{all.values, all.size, weights.data()}, largest, target);
 }
 
 }  // namespace subtile
