@@ -212,8 +212,9 @@ class Bench {
   double time_chain(Finish finish) const {
     return bench::microseconds(kChainLayers, [&](cudaStream_t stream, int layer) {
       const auto read = [&](std::size_t first, std::size_t end) {
-        queue(stream, 2 * device_.multiprocessors, read_weights, weights_ + first / sizeof(uint4),
-              (end - first) / sizeof(uint4), scratch_);
+        queue(stream, 2 * device_.multiprocessors, read_weights,
+              reinterpret_cast<const uint4*>(weights_ + first), (end - first) / sizeof(uint4),
+              scratch_);
       };
       read(kProjectionBytes, kLayerBytes);
       read(0, kProjectionBytes);
@@ -239,7 +240,7 @@ class Bench {
   DeviceProperties device_;
   char* pool_ = allocate_numbers(kPoolBytes);
   char* q_ = allocate_numbers(kColdBytes);
-  const uint4* weights_ = static_cast<uint4*>(bench::allocate_noise(kLayerBytes));
+  const char* weights_ = static_cast<char*>(bench::allocate_noise(kLayerBytes));
   unsigned* scratch_ = static_cast<unsigned*>(bench::allocate_noise(1 << 20));
   void* out_ = bench::allocate_noise(kColdBytes);
   void* mask_ = bench::allocate_noise(kColdBytes);
