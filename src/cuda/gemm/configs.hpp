@@ -82,18 +82,21 @@ struct Config {
     const int most_bits = tokens > 176 ? 4 : tokens > 128 ? 8 : 32;
     return decoder.use >= use && decoder.layout.bits <= most_bits;
   }
-  constexpr int registers(const Decoder& decoder) const {
-    // Keeping the parameters of eight groups a tile takes more than the least config has.
-    if (decoder.is_fixed)
-      return std::max(fixed_registers, decoder.layout.group() == kSmallestGroup ? 72 : 0);
-    return decoder.use == Use::kRare ? rare_registers : general_registers;
+  constexpr int registers(const Decoder& decoder, bool has_wgmma) const {
+    if (decoder.use == Use::kRare) return rare_registers;
+    if (decoder.is_fixed && decoder.layout.group() > kSmallestGroup) return fixed_registers;
+    // The tightest config has no room for eight groups' parameters in a fixed decoder, and code for
+    // older cards keeps less in uniform registers.
+    const int needed = decoder.is_fixed ? std::max(fixed_registers, 72) : general_registers;
+    return needed + (mainloop == Mainloop::kMma && tokens == 8 && !has_wgmma ? 8 : 0);
   }
-  constexpr int most_threads(const Decoder& decoder) const {
+  constexpr int most_threads(const Decoder& decoder, bool has_wgmma) const {
     if (is_dgrad()) return kConsumerWarps * kWarpSize;
     if (is_warp_specialized())
       return (kConsumerWarps + (moves_registers() ? kWarpgroupWarps : 1)) * kWarpSize;
     // Each quarter of a multiprocessor has its own registers, so warps come in fours.
-    return kRegistersInMultiprocessor / registers(decoder) / (4 * kWarpSize) * (4 * kWarpSize);
+    return kRegistersInMultiprocessor / registers(decoder, has_wgmma) / (4 * kWarpSize) *
+           (4 * kWarpSize);
   }
   /// The shared memory that a block keeps before its stages for a `PairTable`.
   constexpr int table_bytes(const Layout& layout) const {

@@ -20,9 +20,10 @@ struct Bounds {
     else
       return Kind::kValue;
   }();
-  static constexpr int kThreads = KernelConfig::kValue.most_threads(kDecoder);
-  static constexpr int kBlocks =
-      kRegistersInMultiprocessor / KernelConfig::kValue.registers(kDecoder) / kThreads;
+  static constexpr int kThreads = KernelConfig::kValue.most_threads(kDecoder, ptx::kHasSm90a);
+  static constexpr int kBlocks = kRegistersInMultiprocessor /
+                                 KernelConfig::kValue.registers(kDecoder, ptx::kHasSm90a) /
+                                 kThreads;
 };
 
 /// `Kind` is one of `Decoders`, or for 8-bit activations of `A8Kinds`. `T` is x's type.

@@ -66,14 +66,14 @@ void find_occupancy(LaunchConfig& launch, const Plan& plan, int registers,
                round_up(device.shared_bytes / (plan.blocks + 1) - kReservedBytes + 1, 128));
 }
 
-bool has_legal_warps(const Plan& plan, const GemmProblem& problem) {
+bool has_legal_warps(const Plan& plan, const GemmProblem& problem, const DeviceProperties& device) {
   const Config& config = kConfigs[plan.config];
   if (!config.has_warp_grid()) return plan.row_warps == kConsumerWarps && plan.k_warps == 1;
   // A warp whose expert is out of range skips its iterations, so it must share no barriers.
   if (problem.top_k > 0 && (plan.k_warps != problem.top_k || plan.row_warps != 1)) return false;
   return plan.row_warps >= 1 && plan.k_warps >= 1 && plan.k_warps % problem.glu_halves == 0 &&
-         plan.row_warps <=
-             config.most_threads(kDecoders[problem.decoder]) / kWarpSize / plan.k_warps;
+         plan.row_warps <= config.most_threads(kDecoders[problem.decoder], device.has_wgmma) /
+                               kWarpSize / plan.k_warps;
 }
 
 }  // namespace
@@ -99,7 +99,7 @@ LaunchConfig launch_config(const Plan& plan, const GemmProblem& problem,
       .k_iterations = divide_up(k_tiles(problem), plan.split_k * k_columns),
       .busy_token_tiles = tiling.busy_tiles,
       .threads = config.has_warp_grid() ? plan.row_warps * plan.k_warps * kWarpSize
-                                        : config.most_threads(decoder)};
+                                        : config.most_threads(decoder, device.has_wgmma)};
   const int x_bytes =
       config.mainloop == Mainloop::kWgmmaA8 ? QuantizedX::kBytes : launch.x_rows * kTokenTileBytes;
   // x may fill a third of L2, as each half of the chip keeps its own copy of what both read.
@@ -126,7 +126,7 @@ LaunchConfig launch_config(const Plan& plan, const GemmProblem& problem,
                   .stores_directly =
                       config.is_warp_specialized() && plan.split_k == 1 && scheduler.is_persistent};
   lay_out_memory(launch, plan, problem.geometry.layout, x_bytes);
-  find_occupancy(launch, plan, config.registers(decoder), device);
+  find_occupancy(launch, plan, config.registers(decoder, device.has_wgmma), device);
   launch.block.pdl_lead = pdl_lead(launch, device);
   return launch;
 }
@@ -152,7 +152,7 @@ bool has_kernel(const Plan& plan, const GemmProblem& problem, const DeviceProper
 bool is_legal(const Plan& plan, const GemmProblem& whole, const DeviceProperties& device) {
   if (plan.dequantizes && !whole.is_transposed()) return false;
   const GemmProblem problem = mainloop_problem(plan, whole);
-  if (!has_kernel(plan, problem, device) || !has_legal_warps(plan, problem)) return false;
+  if (!has_kernel(plan, problem, device) || !has_legal_warps(plan, problem, device)) return false;
   const Config& config = kConfigs[plan.config];
   const int largest_split = config.is_dgrad() ? kLargestDgradSplit
                             : device.has_clusters

@@ -20,7 +20,7 @@ struct A16Product {
   using Input = T;
   using SliceDecoder = RoundedDecoder<Kind, T>;
   static constexpr int kTokens = KernelConfig::kValue.tokens;
-  static constexpr int kRegisters = KernelConfig::kValue.registers(Kind::kValue);
+  static constexpr int kRegisters = KernelConfig::kValue.registers(Kind::kValue, true);
   static constexpr int kXBytes = kTokens * kTokenTileBytes;
   static constexpr int kTableBytes = KernelConfig::kValue.table_bytes(Kind::kValue.layout);
   static constexpr int kBits = DecoderTraits<Kind>::kBits;
