@@ -40,7 +40,6 @@ void multiply(const Prepared& weights, const Problem& problem, const Operands& g
                              given.output,
                              region_of(workspace).subregion(1, bytes),
                              {},
-                             false,
                              given.y_stride,
                              given.residual,
                              given.bias,
