@@ -276,6 +276,7 @@ Lowered lower_product(const ggml_tensor& node) {
   }
   const Operand w = operand_of(&source);
   if (!is_cache_type(w.type) || !has_dense_rows(w)) return {};
+  if (!experts && input_type_for(node) == GGML_TYPE_F32) return {};  // Its tiles round x to tf32.
   return StridedProduct{.y = y, .w = w, .x = x, .experts = experts};
 }
 
