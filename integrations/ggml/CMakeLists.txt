@@ -33,7 +33,8 @@ list(TRANSFORM ggml_functions REPLACE "([a-z0-9_]+).*" "#pragma weak \\1")
 list(REMOVE_ITEM ggml_functions "#pragma weak ggml_version")
 list(JOIN ggml_functions "\n" pragmas)
 file(CONFIGURE OUTPUT weak_ggml.h CONTENT "#pragma GCC system_header\n${pragmas}\n")
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include '${CMAKE_CURRENT_BINARY_DIR}/weak_ggml.h'>")
+set(weak_ggml ${CMAKE_CURRENT_BINARY_DIR}/weak_ggml.h)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include '${weak_ggml}'>")
 
 # What the devices share, and what tests of their parts link.
 add_library(subtile_ggml_common STATIC file_pages.cpp log.cpp types.cpp)

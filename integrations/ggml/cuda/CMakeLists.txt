@@ -15,6 +15,7 @@ if(SUBTILE_CUDA)
     kernels/launch.cu
     launcher.cpp)
   target_compile_definitions(ggml-subtile PRIVATE SUBTILE_GGML_CUDA)
-  target_compile_options(ggml-subtile PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+  target_compile_options(ggml-subtile PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:SHELL:-Xfatbin=-compress-all -include '${weak_ggml}'>")
   target_link_libraries(ggml-subtile PRIVATE subtile_ggml_pass subtile_attention CUDA::cudart_static)
 endif()
