@@ -10,6 +10,7 @@ import time
 import weakref
 
 import gguf
+import nanobind_backend
 import numpy as np
 import pytest
 
@@ -35,7 +36,9 @@ def assert_close(result, expected, bound=2e-5):
     assert np.linalg.norm(result - expected) <= bound * np.linalg.norm(expected)
 
 
-def test_imports_and_multiplies_without_any_other_package(package_environment):
+def test_imports_and_multiplies_with_only_its_one_dependency(package_environment, tmp_path):
+    (tmp_path / "nanobind_backend").symlink_to(nanobind_backend.__path__[0])
+    package_environment["PYTHONPATH"] += f":{tmp_path}"
     program = (
         "import subtile\n"
         "w = subtile.prepare(subtile.random((4, 32), 'q8_0'))\n"

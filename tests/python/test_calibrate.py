@@ -103,7 +103,7 @@ def divergence(path, dense, report):
         ("granitemoe", ".gguf", "iq4_nl"),
         ("llama", "", "nf4"),
         ("mixtral", "", "int3g32"),
-        ("falcon", "", "uint4g32"),  # Its blocks return tuples.
+        ("mpt", "", "uint4g32"),  # Its blocks return tuples.
         ("gemma3_text", "", "nvfp4"),  # Its blocks differ in their masks and positions.
     ],
 )
