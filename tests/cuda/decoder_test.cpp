@@ -188,7 +188,7 @@ TEST(CudaLayout, ReadsBackWhatWasPacked) {
   for (const Format format : kFormats) {
     const Tensor tensor = random({kRows, kColumns}, format);
     const auto lowering = format.codec().lower(packed_matrix(tensor));
-    const std::vector<std::byte> bytes = pack_on_host(*lowering).bytes;
+    std::vector<std::byte> bytes = pack_on_host(*lowering).bytes;
     EXPECT_TRUE(pack_on_host(*read_back(lowering->matrix(), [&] { return bytes; })).bytes == bytes)
         << format.name();
   }

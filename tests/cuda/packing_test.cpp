@@ -156,6 +156,7 @@ TEST(PackingKernels, SelectRowsAndColumnsOfPreparedWeightsAsPlainCode) {
     const Geometry geometry = geometry_of(whole->matrix());
     const PackedWeights prepared = pack_on_host(*whole);
     std::vector<PreparedRow> rows;
+    rows.reserve(std::size(kRows));
     for (const int row : kRows)
       rows.push_back(
           {arrays_at(geometry, prepared.bytes.data()).from_tile_row(geometry, row / Tile::kH),

@@ -53,6 +53,6 @@ int blocks_on_busiest(std::int64_t blocks, const Plan& plan, const DevicePropert
 /// Whether there is a kernel of the plan's config and scheduler that can run a `mainloop_problem`.
 bool has_kernel(const Plan& plan, const GemmProblem& problem, const DeviceProperties& device);
 
-bool is_legal(const Plan& plan, const GemmProblem& problem, const DeviceProperties& device);
+bool is_legal(const Plan& plan, const GemmProblem& whole, const DeviceProperties& device);
 
 }  // namespace subtile::cuda

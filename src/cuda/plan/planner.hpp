@@ -18,8 +18,8 @@ enum class Candidates {
 
 /// Visits each config with each scheduler and arrangement of warps and blocks, at the depths that
 /// suit it.
-void for_each_candidate(const GemmProblem& problem, const DeviceProperties& device,
-                        Candidates which, FunctionRef<void(const Plan&)> visit);
+void for_each_candidate(const GemmProblem& whole, const DeviceProperties& device, Candidates which,
+                        FunctionRef<void(const Plan&)> visit);
 
 /// The likely candidate with the lowest estimate, if any is legal. A pure function that allocates
 /// nothing.

@@ -58,6 +58,7 @@ bool crosses(const WeightsState& target, const WeightsState& source) {
 
 Weights make_weights(WeightsState state) {
   std::vector<GroupPart> parts;
+  parts.reserve(state.segments.size());
   for (const Segment& segment : state.segments) parts.push_back({segment.prepared, segment.rows});
   // Each product takes the longest run of segments that the back end can multiply by at once.
   for (std::span<const GroupPart> left = parts; !left.empty();) {
