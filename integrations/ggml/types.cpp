@@ -12,7 +12,7 @@ namespace {
 std::optional<Format> look_up(ggml_type type) try {
   const char* name = ggml_type_name(type);
   if (name == nullptr) return {};
-  const Format format(name);
+  Format format(name);
   if (format.block_size() != ggml_blck_size(type)) return {};
   return format;
 } catch (const Error&) {

@@ -45,6 +45,8 @@ void append_ascii(std::string& json, char32_t character) {
   }
 }
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): RapidJSON's hooks are not virtual
+
 // RapidJSON does not look at what its allocator returns.
 struct ThrowingAllocator : rapidjson::CrtAllocator {
   void* Realloc(void* block, std::size_t bytes, std::size_t new_bytes) {
@@ -110,11 +112,14 @@ class Walker : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Walker> {
   std::size_t start_ = 0;
 };
 
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
 }  // namespace
 
-Region json_text(Region file, std::int64_t limit) {
+Region json_text(const Region& file, std::int64_t limit) {
   check_limit(file.bytes, limit, "bytes");
-  rapidjson::MemoryStream bytes(text_of(file).data(), file.bytes);
+  const std::string_view encoded = text_of(file);
+  rapidjson::MemoryStream bytes(encoded.data(), encoded.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> characters(bytes);
   if (characters.GetType() == rapidjson::kUTF8) {
     return characters.HasBOM() ? file.subregion(3, file.bytes - 3) : file;

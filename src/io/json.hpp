@@ -13,7 +13,7 @@ namespace subtile::io {
 
 /// A JSON file as UTF-8 without a byte-order mark, from any encoding of Unicode. Throws if it is
 /// over `limit`.
-Region json_text(Region file, std::int64_t limit);
+Region json_text(const Region& file, std::int64_t limit);
 
 /// A view of one JSON value in text that has been checked, and that the caller keeps alive.
 ///

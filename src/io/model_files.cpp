@@ -67,8 +67,8 @@ std::string NumberedPath::part(std::int64_t other) const {
   return fmt::format("{}{:0{}}{}", before, other, digits, after);
 }
 
-ShardIndex::ShardIndex(Region text)
-    : text_(json_text(std::move(text), kMostIndexBytes)),
+ShardIndex::ShardIndex(const Region& text)
+    : text_(json_text(text, kMostIndexBytes)),
       weight_map_(Json::parse(text_of(text_))["weight_map"]) {
   std::set<std::string> files;
   std::string_view previous;

@@ -37,7 +37,7 @@ struct NumberedPath {
 class ShardIndex {
  public:
   /// Throws if the index is damaged or names a file outside its folder.
-  explicit ShardIndex(Region text);
+  explicit ShardIndex(const Region& text);
 
   /// Relative to the index's folder, and sorted.
   const std::vector<std::string>& files() const { return files_; }
