@@ -9,11 +9,9 @@ python bench/decode.py cpu dense int4g128 q8_0 --model ibm-granite/granite-3.1-1
 """
 
 import argparse
-import contextlib
 import json
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -34,7 +32,6 @@ LLAMA_8B = {
     "max_position_embeddings": 8192,
 }
 PROMPT_TOKENS = 32
-PATIENCE_SECONDS = 6
 TEXT = Path(__file__).parents[1] / "LICENSE"
 TEXT_TOKENS = 256
 Clock = Callable[[], float]
@@ -93,11 +90,12 @@ def run_default(kinds: list[str]) -> None:
 
 
 def time_static(kind: str, building: Any, compiled: Any, timing: Any) -> None:
-    with building:  # Each model starts out dense, and all of them would not fit at once.
-        generate = partial(make_llama(kind), cache_implementation="static")
-    tokens_per_second(generate, 128)
-    with contextlib.suppress(threading.BrokenBarrierError):  # A peer may have failed.
-        compiled.wait(PATIENCE_SECONDS)
+    try:
+        with building:  # Each model starts out dense, and all of them would not fit at once.
+            generate = partial(make_llama(kind), cache_implementation="static")
+        tokens_per_second(generate, 128)
+    finally:  # The others wait for a kind that fails, too.
+        compiled.wait()
     with timing:
         rates = sorted(round(tokens_per_second(generate, 128), 1) for _ in range(3))
     report(weights=kind, cache="static", tokens_per_second=rates[1], runs=rates)
