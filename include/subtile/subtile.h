@@ -371,6 +371,42 @@ SUBTILE_C_API subtile_status subtile_plan_at(const subtile_tensor* x,
                                              const subtile_matmul_options* options, int64_t index,
                                              const char** plan);
 
+// ---- A layer of gated experts ----
+
+typedef struct subtile_moe_options {
+  size_t size;
+  void* stream;
+  /// Scratch of at least `subtile_moe_workspace_bytes`. Without it, the call allocates some.
+  const subtile_tensor* workspace;
+  /// `[E, 2 I]` and `[E, N]`, in f16, bf16 or f32.
+  const subtile_tensor* gate_up_bias;
+  const subtile_tensor* down_bias;
+  /// Added last: dense, of y's shape, in x's format or f32. It is y itself, or lies apart from y.
+  const subtile_tensor* residual;
+  /// A `SUBTILE_ACTIVATIONS_` constant.
+  int32_t activations;
+  /// A `SUBTILE_GATE_` constant. The layer always has a gate, so zero means SiLU.
+  int32_t gate;
+  /// Makes the bits of a row of y independent of the other tokens, and of how many there are.
+  int32_t batch_invariant;
+  /// On CUDA, turns programmatic dependent launch off.
+  int32_t no_overlap;
+} subtile_moe_options;
+
+/// Sends each token of `x[..., K]` through its T experts of `gate_up[E, 2 I, K]` and
+/// `down[E, N, I]`, and writes their weighted sum to `y[..., N]`. The i32 or i64 `experts` and the
+/// f32 `routing_weights` are `[..., T]`. Given a workspace, it does not allocate, wait or compile.
+SUBTILE_C_API subtile_status subtile_moe(const subtile_tensor* x, const subtile_weights* gate_up,
+                                         const subtile_weights* down, const subtile_tensor* experts,
+                                         const subtile_tensor* routing_weights,
+                                         const subtile_tensor* y,
+                                         const subtile_moe_options* options);
+/// The scratch that the layer needs for these arguments.
+SUBTILE_C_API subtile_status subtile_moe_workspace_bytes(
+    const subtile_tensor* x, const subtile_weights* gate_up, const subtile_weights* down,
+    const subtile_tensor* experts, const subtile_tensor* routing_weights,
+    const subtile_moe_options* options, int64_t* bytes);
+
 #ifdef __cplusplus
 }
 #endif

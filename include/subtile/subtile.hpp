@@ -12,6 +12,7 @@
 #include <subtile/format.hpp>
 #include <subtile/matmul.hpp>
 #include <subtile/model.hpp>
+#include <subtile/moe.hpp>
 #include <subtile/opencl.hpp>
 #include <subtile/print.hpp>
 #include <subtile/quantize.hpp>

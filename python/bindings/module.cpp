@@ -43,6 +43,11 @@ Tensor tensor_of(nb::handle object) {
   return nb::isinstance<Tensor>(object) ? nb::cast<Tensor>(object) : from_capsule(object);
 }
 
+std::optional<Tensor> optional_tensor(nb::handle object) {
+  if (object.is_none()) return std::nullopt;
+  return tensor_of(object);
+}
+
 /// Indexes as NumPy does with integers and slices.
 Tensor select(Tensor tensor, nb::handle key) {
   const auto keys =
@@ -264,15 +269,24 @@ Gate gate_named(const std::optional<std::string>& name) {
 
 MatmulOptions with_operands(MatmulOptions options, nb::handle bias, nb::handle experts,
                             nb::handle routing_weights, nb::handle residual) {
-  if (!bias.is_none()) options.bias = tensor_of(bias);
-  if (!experts.is_none()) options.experts = tensor_of(experts);
-  if (!routing_weights.is_none()) options.routing_weights = tensor_of(routing_weights);
-  if (!residual.is_none()) options.residual = tensor_of(residual);
+  options.bias = optional_tensor(bias);
+  options.experts = optional_tensor(experts);
+  options.routing_weights = optional_tensor(routing_weights);
+  options.residual = optional_tensor(residual);
   return options;
 }
 
-/// The workspace may be a function of a size and a device's index, which is called if one is
-/// needed.
+/// `given` is None, an array, or a function of a size and a device's index, which is called if
+/// `count_bytes` says that a workspace is needed.
+template <class CountBytes>
+std::optional<Tensor> find_workspace(nb::handle given, Device device,
+                                     const CountBytes& count_bytes) {
+  if (PyCallable_Check(given.ptr()) == 0) return optional_tensor(given);
+  const std::int64_t bytes = count_bytes();
+  if (bytes == 0) return std::nullopt;
+  return tensor_of(given(bytes, device.index()));
+}
+
 void multiply(nb::handle x, const Weights& weights, nb::handle y, const MatmulOptions& settings,
               nb::handle bias, nb::handle experts, nb::handle workspace, std::uintptr_t stream,
               nb::handle routing_weights, nb::handle residual) {
@@ -280,15 +294,38 @@ void multiply(nb::handle x, const Weights& weights, nb::handle y, const MatmulOp
   const Tensor output = tensor_of(y);
   MatmulOptions options = with_operands(settings, bias, experts, routing_weights, residual);
   options.stream = stream_of(stream);
-  if (PyCallable_Check(workspace.ptr()) != 0) {
-    if (const std::int64_t bytes = workspace_bytes(input, weights, options)) {
-      options.workspace = tensor_of(workspace(bytes, weights.device().index()));
-    }
-  } else if (!workspace.is_none()) {
-    options.workspace = tensor_of(workspace);
-  }
+  options.workspace = find_workspace(workspace, weights.device(),
+                                     [&] { return workspace_bytes(input, weights, options); });
   const ReleasedGil unlocked;
   matmul(input, weights, output, options);
+}
+
+MoeOptions moe_options(const MatmulOptions& settings, nb::handle gate_up_bias, nb::handle down_bias,
+                       nb::handle residual) {
+  return {.activations = settings.activations,
+          .gate = settings.gate,
+          .gate_up_bias = optional_tensor(gate_up_bias),
+          .down_bias = optional_tensor(down_bias),
+          .residual = optional_tensor(residual),
+          .batch_invariant = settings.batch_invariant,
+          .overlap = settings.overlap};
+}
+
+void run_moe(nb::handle x, const Weights& gate_up, const Weights& down, nb::handle experts,
+             nb::handle routing_weights, nb::handle y, const MatmulOptions& settings,
+             nb::handle gate_up_bias, nb::handle down_bias, nb::handle residual,
+             nb::handle workspace, std::uintptr_t stream) {
+  const Tensor input = tensor_of(x);
+  const Tensor indices = tensor_of(experts);
+  const Tensor routing = tensor_of(routing_weights);
+  const Tensor output = tensor_of(y);
+  MoeOptions options = moe_options(settings, gate_up_bias, down_bias, residual);
+  options.stream = stream_of(stream);
+  options.workspace = find_workspace(workspace, gate_up.device(), [&] {
+    return moe_workspace_bytes(input, gate_up, down, indices, routing, options);
+  });
+  const ReleasedGil unlocked;
+  moe(input, gate_up, down, indices, routing, output, options);
 }
 
 void bind_products(nb::module_& module) {
@@ -323,6 +360,19 @@ void bind_products(nb::module_& module) {
       },
       "x"_a, "weights"_a, "options"_a, "bias"_a.none(), "experts"_a.none(),
       "routing_weights"_a = nb::none(), "residual"_a = nb::none());
+  module.def("moe", run_moe, "x"_a, "gate_up"_a, "down"_a, "experts"_a, "routing_weights"_a, "y"_a,
+             "options"_a, "gate_up_bias"_a.none(), "down_bias"_a.none(), "residual"_a.none(),
+             "workspace"_a.none(), "stream"_a);
+  module.def(
+      "moe_workspace_bytes",
+      [](const Tensor& x, const Weights& gate_up, const Weights& down, const Tensor& experts,
+         const Tensor& routing_weights, const MatmulOptions& options, nb::handle gate_up_bias,
+         nb::handle down_bias, nb::handle residual) {
+        return moe_workspace_bytes(x, gate_up, down, experts, routing_weights,
+                                   moe_options(options, gate_up_bias, down_bias, residual));
+      },
+      "x"_a, "gate_up"_a, "down"_a, "experts"_a, "routing_weights"_a, "options"_a,
+      "gate_up_bias"_a.none(), "down_bias"_a.none(), "residual"_a.none());
 }
 
 nb::tuple row_of(const ConvertedTensor& tensor) {

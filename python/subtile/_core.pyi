@@ -163,6 +163,31 @@ def explain(
     routing_weights: Tensor | None = None,
     residual: Tensor | None = None,
 ) -> tuple[str, list[str], int]: ...
+def moe(
+    x: object,
+    gate_up: Weights,
+    down: Weights,
+    experts: object,
+    routing_weights: object,
+    y: object,
+    options: Options,
+    gate_up_bias: object | None,
+    down_bias: object | None,
+    residual: object | None,
+    workspace: Tensor | Callable[[int, int], object] | None,
+    stream: int,
+) -> None: ...
+def moe_workspace_bytes(
+    x: Tensor,
+    gate_up: Weights,
+    down: Weights,
+    experts: Tensor,
+    routing_weights: Tensor,
+    options: Options,
+    gate_up_bias: Tensor | None,
+    down_bias: Tensor | None,
+    residual: Tensor | None,
+) -> int: ...
 def load(path: bytes, gptq_version: int, /) -> Model: ...
 def save(path: bytes, names: Sequence[bytes], tensors: Sequence[Tensor], /) -> None: ...
 def device_name(device: str, /) -> str: ...

@@ -82,6 +82,17 @@ def _view(array: Array | None, stream: int) -> Tensor | None:
     return None if array is None else read(array, stream)
 
 
+def _check_weights(weights: object) -> None:
+    if not isinstance(weights, Weights):
+        raise TypeError(f"weights must come from `prepare`, but are a {type(weights).__name__}")
+
+
+def _new_result(x: Array, source: Tensor, shape: tuple[int, ...]) -> Any:
+    """An array of x's kind if that can be written in place, and otherwise a `Tensor`."""
+    y = _arrays.own_empty(x, shape)
+    return with_cached_memory(_core.empty, shape, source.format, source.device) if y is None else y
+
+
 def matmul(
     x: ArrayT,
     weights: Weights,
@@ -105,8 +116,7 @@ def matmul(
 
     The work goes on `stream`, which by default is the current one of PyTorch or CuPy.
     """
-    if not isinstance(weights, Weights):
-        raise TypeError(f"weights must come from `prepare`, but are a {type(weights).__name__}")
+    _check_weights(weights)
     inputs = x, bias, routing_weights, residual
     if any(each is not None and _arrays.needs_gradient(each) for each in inputs):
         raise Error("`matmul` records no gradient; use subtile.torch.Linear, or torch.no_grad()")
@@ -125,10 +135,7 @@ def matmul(
         rows = source.shape[:-1] if indices is None else indices.shape
         if routing_weights is not None:
             rows = rows[:-1]
-        shape = (*rows, k if transposed else n // 2 if gate else n)
-        y = _arrays.own_empty(x, shape)
-        if y is None:
-            y = with_cached_memory(_core.empty, shape, source.format, source.device)
+        y = _new_result(x, source, (*rows, k if transposed else n // 2 if gate else n))
     target = read(y, stream) if out is None else written(y, stream)
     scratch = None if workspace is None else written(workspace, stream)
     operands = _view(bias, stream), indices, scratch, stream
@@ -166,3 +173,69 @@ def explain(
 def workspace_bytes(x: Array, weights: Weights, **options: Any) -> int:
     """The scratch that `matmul` needs, which is often none. Takes the options of `explain`."""
     return explain(x, weights, **options).workspace_bytes
+
+
+def moe(
+    x: ArrayT,
+    gate_up: Weights,
+    down: Weights,
+    experts: Array,
+    routing_weights: Array,
+    out: ArrayT | None = None,
+    *,
+    gate: Gate = "silu",
+    gate_up_bias: Array | None = None,
+    down_bias: Array | None = None,
+    residual: Array | None = None,
+    activations: Activations = "exact",
+    batch_invariant: bool = False,
+    overlap: bool = True,
+    workspace: Array | None = None,
+    stream: int | None = None,
+) -> ArrayT:
+    """A layer of gated experts, `gate_up[E, 2 I, K]` and `down[E, N, I]`, from `x[..., K]`.
+
+    Each token goes through its `experts[..., T]`, and `y[..., N]` is the sum of the results times
+    the f32 `routing_weights[..., T]`. The result and the stream are chosen as in `matmul`.
+    """
+    _check_weights(gate_up)
+    _check_weights(down)
+    addends = gate_up_bias, down_bias, residual
+    inputs = x, routing_weights, *addends
+    if any(each is not None and _arrays.needs_gradient(each) for each in inputs):
+        raise Error("`moe` records no gradient; use subtile.torch.Experts, or torch.no_grad()")
+    options = _core.Options(activations, gate, batch_invariant=batch_invariant, overlap=overlap)
+    if stream is None:
+        stream = stream_for(gate_up.device, x, out, experts, routing_weights)
+    source = read(x, stream)
+    y: Any = _new_result(x, source, (*source.shape[:-1], down.shape[-2])) if out is None else out
+    target = read(y, stream) if out is None else written(y, stream)
+    scratch = None if workspace is None else written(workspace, stream)
+    layer = source, gate_up, down, read(experts, stream), read(routing_weights, stream)
+    added = [_view(each, stream) for each in addends]
+    with_cached_memory(_core.moe, *layer, target, options, *added, scratch, stream)
+    wait_for_others(source.device, stream, *inputs, y, experts, workspace)
+    return cast(ArrayT, _arrays.same_kind(y, x) if out is None and isinstance(y, Tensor) else y)
+
+
+def moe_workspace_bytes(
+    x: Array,
+    gate_up: Weights,
+    down: Weights,
+    experts: Array,
+    routing_weights: Array,
+    *,
+    gate: Gate = "silu",
+    gate_up_bias: Array | None = None,
+    down_bias: Array | None = None,
+    residual: Array | None = None,
+    activations: Activations = "exact",
+    batch_invariant: bool = False,
+    overlap: bool = True,
+) -> int:
+    """The scratch that `moe` needs for these arguments."""
+    options = _core.Options(activations, gate, batch_invariant=batch_invariant, overlap=overlap)
+    stream = stream_for(gate_up.device, x)
+    layer = read(x, stream), gate_up, down, read(experts, stream), read(routing_weights, stream)
+    added = [_view(each, stream) for each in (gate_up_bias, down_bias, residual)]
+    return _core.moe_workspace_bytes(*layer, options, *added)

@@ -1,6 +1,7 @@
 // The C interface: prepared weights, and products with them.
 
 #include <subtile/matmul.hpp>
+#include <subtile/moe.hpp>
 #include <subtile/weights.hpp>
 
 #include "c/boundary.hpp"
@@ -60,6 +61,19 @@ MatmulOptions options_of(const subtile_matmul_options* given) {
           .plan = options.plan != nullptr ? options.plan : "",
           .routing_weights = optional_tensor(options.routing_weights),
           .residual = optional_tensor(options.residual)};
+}
+
+MoeOptions options_of(const subtile_moe_options* given) {
+  const subtile_moe_options options = read_options(given);
+  return {.stream = {options.stream},
+          .workspace = optional_tensor(options.workspace),
+          .activations = activations_of(options.activations),
+          .gate = options.gate == 0 ? Gate::kSilu : gate_of(options.gate),
+          .gate_up_bias = optional_tensor(options.gate_up_bias),
+          .down_bias = optional_tensor(options.down_bias),
+          .residual = optional_tensor(options.residual),
+          .batch_invariant = options.batch_invariant != 0,
+          .overlap = options.no_overlap == 0};
 }
 
 }  // namespace
@@ -206,5 +220,30 @@ subtile_status subtile_plan_at(const subtile_tensor* x, const subtile_weights* w
   return produce(plan, [&] {
     return name_at(explain(value_of(x, "x"), weights_of(weights), options_of(options)).plans, index,
                    std::identity());
+  });
+}
+
+subtile_status subtile_moe(const subtile_tensor* x, const subtile_weights* gate_up,
+                           const subtile_weights* down, const subtile_tensor* experts,
+                           const subtile_tensor* routing_weights, const subtile_tensor* y,
+                           const subtile_moe_options* options) {
+  return guarded([&] {
+    moe(value_of(x, "x"), value_of(gate_up, "gate_up"), value_of(down, "down"),
+        value_of(experts, "the tensor of expert indices"),
+        value_of(routing_weights, "the tensor of routing weights"), value_of(y, "y"),
+        options_of(options));
+  });
+}
+
+subtile_status subtile_moe_workspace_bytes(const subtile_tensor* x, const subtile_weights* gate_up,
+                                           const subtile_weights* down,
+                                           const subtile_tensor* experts,
+                                           const subtile_tensor* routing_weights,
+                                           const subtile_moe_options* options, int64_t* bytes) {
+  return produce(bytes, [&] {
+    return moe_workspace_bytes(
+        value_of(x, "x"), value_of(gate_up, "gate_up"), value_of(down, "down"),
+        value_of(experts, "the tensor of expert indices"),
+        value_of(routing_weights, "the tensor of routing weights"), options_of(options));
   });
 }

@@ -44,6 +44,11 @@ class CpuWeights final : public Prepared {
   std::unique_ptr<Lowering> read_back() const override { return read_back_weights(weights_); }
 
   bool can_gate(std::int64_t rows) const override { return alone_.can_gate(rows); }
+  bool can_combine(const Problem& problem) const override { return alone_.can_combine(problem); }
+  std::int64_t shared_sort_bytes(const Problem& problem, const Multiplicand& down,
+                                 const Problem& down_problem) const override {
+    return alone_.shared_sort_bytes(problem, down, down_problem);
+  }
   std::vector<std::string> plans(const Problem& problem) const override {
     return alone_.plans(problem);
   }

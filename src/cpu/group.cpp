@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/expert_rows.hpp"
 #include "cpu/transposed_product.hpp"
 
 namespace subtile::cpu {
@@ -25,6 +26,11 @@ const Kernel& Group::kernel_for(const Problem& problem) const {
     if (problem.plan.empty() || problem.plan == kernel->name) return *kernel;
   }
   fail_unknown_plan(*this, problem);
+}
+
+std::int64_t Group::shared_sort_bytes(const Problem& problem, const Multiplicand&,
+                                      const Problem&) const {
+  return ExpertRows::bytes(problem.stack.experts, problem.m);
 }
 
 std::vector<std::string> Group::plans(const Problem& problem) const {

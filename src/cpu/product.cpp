@@ -33,6 +33,9 @@ constexpr int kPrefetchSpan = kPrefetchStreams * 4096;
 constexpr int kLeastPackedChunks = 32;
 constexpr int kLeastMultipliedChunks = 8;
 constexpr int kChunksPerPackingTask = 8;
+/// Wide stripes reuse a slab's records while they are in the cache; many keep the threads even.
+constexpr int kStripesPerWorker = 8;
+constexpr int kLineFloats = kCacheLine / sizeof(float);
 
 /// The most room that the slabs of one run can take. Each row may have an expert to itself.
 int room_rows_for(const Problem& problem) {
@@ -94,6 +97,13 @@ struct Product::Panels {
   int count() const { return divide_up(sums, kPanelRows); }
 };
 
+/// The slabs that the records have room for at once.
+struct Product::Round {
+  std::span<const Slab> slabs;
+  bool is_first = true;
+  bool is_last = true;
+};
+
 Product::Product(std::span<const Member> members, const Kernel& kernel, const Problem& problem)
     : members_(members),
       weights_(*members.front().weights),
@@ -104,6 +114,8 @@ Product::Product(std::span<const Member> members, const Kernel& kernel, const Pr
       input_(problem.input),
       experts_(problem.stack.experts),
       gate_(problem.gate),
+      top_k_(problem.top_k),
+      sorting_(problem.sorting),
       sums_(sums_of(members, problem)),
       room_rows_(room_rows_for(problem)) {}
 
@@ -111,9 +123,23 @@ std::int64_t Product::records_bytes() const {
   return round_up(weights_.layout.chunks * room_rows_ * routines_.record_bytes, kCacheLine);
 }
 
-/// The records, and then a stack's sorted rows. The workers' memory follows.
+std::int64_t Product::token_totals_bytes() const {
+  return top_k_ == 0 ? 0 : rows_ / top_k_ * round_up(result_width(), kLineFloats) * sizeof(float);
+}
+
+float* Product::token_totals(const Operands& operands, std::int64_t token) const {
+  return reinterpret_cast<float*>(first_cache_line(operands.workspace) + records_bytes()) +
+         token * round_up(result_width(), kLineFloats);
+}
+
+/// The records, the tokens' totals, and a stack's own sort. The workers' memory follows.
 std::int64_t Product::shared_bytes() const {
-  return records_bytes() + (experts_ > 0 ? ExpertRows::bytes(experts_, rows_) : 0);
+  const bool sorts = experts_ > 0 && sorting_ == Sorting::kOwn;
+  return records_bytes() + token_totals_bytes() + (sorts ? ExpertRows::bytes(experts_, rows_) : 0);
+}
+
+std::byte* Product::worker_scratch(const Operands& operands, int worker) const {
+  return first_cache_line(operands.workspace) + shared_bytes() + worker * worker_bytes();
 }
 
 std::int64_t Product::worker_bytes() const {
@@ -293,6 +319,14 @@ void Product::run_task(const Operands& operands, const Slab& slab, const Tiling&
       apply_gate(gate_, gates + start, block.rows * kPanelRows, totals + start);
     }
   }
+  if (top_k_ > 0) {
+    const auto* weights = reinterpret_cast<const float*>(operands.routing_weights->address());
+    return for_each_run(panels, totals, [&](std::int64_t row, const Columns& columns, float* sums) {
+      float* const total = token_totals(operands, row / top_k_) + columns.first;
+      const float weight = weights[row];
+      for (int column = 0; column < columns.count; ++column) total[column] += weight * sums[column];
+    });
+  }
   // With nothing to add, going through `store_sums` would cost 9% at K = 256 on Ice Lake.
   const int size = bytes_of(operands.output);
   for_each_run(panels, totals, [&](std::int64_t row, const Columns& columns, float* sums) {
@@ -302,9 +336,50 @@ void Product::run_task(const Operands& operands, const Slab& slab, const Tiling&
   });
 }
 
+void Product::run_stripes(const Operands& operands, const Round& round, int workers) const {
+  // All slabs share one tiling, so that their tasks have the same columns.
+  int most_rows = 1;
+  for (const Slab& slab : round.slabs) most_rows = std::max(most_rows, slab.rows);
+  Tiling tiling = choose_tiling(most_rows, 1);
+  const std::int64_t wanted = workers == 1 ? 1 : workers * kStripesPerWorker;
+  while (tiling.task_panels > 1 && tiling.tasks_per_block < wanted) {
+    tiling.task_panels /= 2;
+    tiling.tasks_per_block = tasks_per_block(tiling.task_panels);
+  }
+  const std::int64_t across = tiling.tasks_per_block;
+  const std::int64_t stripes = std::min(wanted, across);
+  parallel_for(stripes, workers, [&](std::int64_t stripe, int worker) {
+    const StandardFloatMode mode;
+    const std::int64_t first_task = across * stripe / stripes;
+    const std::int64_t end_task = across * (stripe + 1) / stripes;
+    const Panels last = find_panels(0, end_task - 1, tiling.task_panels);
+    const std::int64_t first = find_panels(0, first_task, tiling.task_panels).first_sum;
+    const std::int64_t end = last.first_sum + last.sums;
+    const std::int64_t tokens = rows_ / top_k_;
+    for (std::int64_t token = 0; round.is_first && token < tokens; ++token) {
+      std::fill_n(token_totals(operands, token) + first, end - first, 0.0F);
+    }
+    std::byte* const scratch = worker_scratch(operands, worker);
+    for (const Slab& slab : round.slabs) {
+      for (int block = 0; block * tiling.block_rows < slab.rows; ++block) {
+        for (std::int64_t task = first_task; task < end_task; ++task) {
+          run_task(operands, slab, tiling, block * across + task, scratch);
+        }
+      }
+    }
+    for (std::int64_t token = 0; round.is_last && token < tokens; ++token) {
+      for (std::int64_t column = first; column < end; column += kChunkColumns) {
+        const int count = std::min<std::int64_t>(kChunkColumns, end - column);
+        store_sums(kernel_, operands, token, {column, count},
+                   token_totals(operands, token) + column);
+      }
+    }
+  });
+}
+
 /// All the slabs' tasks go to the threads at once, so that small slabs keep them busy too.
-void Product::run_slabs(const Operands& operands, std::span<const Slab> slabs) const {
-  std::byte* scratches = first_cache_line(operands.workspace) + shared_bytes();
+void Product::run_slabs(const Operands& operands, const Round& round) const {
+  const std::span<const Slab> slabs = round.slabs;
   // Another thread may have raised the count since the workspace was checked.
   const int most_workers = workers_for(operands.workspace.bytes - kCacheLine - shared_bytes(),
                                        worker_bytes(), threads());
@@ -314,6 +389,7 @@ void Product::run_slabs(const Operands& operands, std::span<const Slab> slabs) c
 
   const int workers = workers_for(divide_up(sums_, kPanelRows) * weights_.layout.chunks * rows,
                                   kLeastMultipliedChunks, most_workers);
+  if (top_k_ > 0) return run_stripes(operands, round, workers);
   std::array<Tiling, kMostSlabs> tilings;
   std::int64_t tasks = 0;
   for (std::size_t index = 0; index < slabs.size(); ++index) {
@@ -323,13 +399,17 @@ void Product::run_slabs(const Operands& operands, std::span<const Slab> slabs) c
   parallel_for(tasks, workers, [&](std::int64_t task, int worker) {
     std::size_t index = 0;
     for (; task >= tilings[index].tasks; ++index) task -= tilings[index].tasks;
-    run_task(operands, slabs[index], tilings[index], task, scratches + worker * worker_bytes());
+    run_task(operands, slabs[index], tilings[index], task, worker_scratch(operands, worker));
   });
 }
 
 void Product::run_stack(const Operands& operands) const {
   std::byte* records = first_cache_line(operands.workspace);
-  const ExpertRows sorted(operands, experts_, rows_, records + records_bytes());
+  ExpertRows sorted(experts_, sorting_ == Sorting::kOwn
+                                  ? records + records_bytes() + token_totals_bytes()
+                                  : operands.sort->address());
+  if (sorting_ != Sorting::kReuses) sorted.sort(operands, rows_);
+  bool is_first = true;
   std::array<Slab, kMostSlabs> slabs;
   std::size_t count = 0;
   int used_rows = 0;
@@ -338,7 +418,9 @@ void Product::run_stack(const Operands& operands) const {
       const int rows =
           std::min<std::int64_t>(even_block_size(std::ssize(left), kSlabRows), std::ssize(left));
       if (used_rows + rows > room_rows_) {
-        run_slabs(operands, {slabs.data(), count});
+        run_slabs(operands, {.slabs = {slabs.data(), count},
+                             .is_first = std::exchange(is_first, false),
+                             .is_last = false});
         count = 0;
         used_rows = 0;
       }
@@ -351,9 +433,11 @@ void Product::run_stack(const Operands& operands) const {
       left = left.subspan(rows);
     }
   }
-  if (count > 0) run_slabs(operands, {slabs.data(), count});
+  // Even without a slab, this stores the tokens' totals.
+  run_slabs(operands, {.slabs = {slabs.data(), count}, .is_first = is_first});
+  if (top_k_ > 0) return;
 
-  const std::int64_t width = gate_ == Gate::kNone ? sums_ : sums_ / 2;
+  const std::int64_t width = result_width();
   for (const std::int64_t row : sorted.of(experts_)) {
     for (std::int64_t first = 0; first < width; first += kChunkColumns) {
       alignas(kCacheLine) float zeros[kChunkColumns] = {};
@@ -370,7 +454,7 @@ void Product::run(const Operands& operands) const {
     const Slab slab{.first_row = row,
                     .rows = static_cast<int>(std::min<std::int64_t>(slab_rows, rows_ - row)),
                     .records = first_cache_line(operands.workspace)};
-    run_slabs(operands, {&slab, 1});
+    run_slabs(operands, {.slabs = {&slab, 1}});
   }
 }
 

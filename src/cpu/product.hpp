@@ -27,7 +27,9 @@ bool can_fuse_glu(std::span<const Member> members, std::int64_t rows);
 /// threads. For a GLU, a task takes the same panels of the gate matrix and then of the up matrix.
 ///
 /// With a stack, a slab's rows all take one expert, and as many slabs as the records have room for
-/// run together.
+/// run together. With routing weights, a thread takes a *stripe* of y's columns through all those
+/// slabs, and adds each result to its token's f32 total. So a token's experts add up in rising
+/// order on any number of threads.
 class Product {
  public:
   Product(std::span<const Member> members, const Kernel& kernel, const Problem& problem);
@@ -41,8 +43,12 @@ class Product {
   struct Tiling;
   struct Block;
   struct Panels;
+  struct Round;
 
   std::int64_t records_bytes() const;
+  std::int64_t result_width() const { return gate_ == Gate::kNone ? sums_ : sums_ / 2; }
+  std::int64_t token_totals_bytes() const;
+  float* token_totals(const Operands& operands, std::int64_t token) const;
   std::int64_t shared_bytes() const;
   std::int64_t worker_bytes() const;
   Tiling choose_tiling(int rows, int workers) const;
@@ -60,7 +66,9 @@ class Product {
                   std::byte* scratch) const;
   void run_task(const Operands& operands, const Slab& slab, const Tiling& tiling, std::int64_t task,
                 std::byte* scratch) const;
-  void run_slabs(const Operands& operands, std::span<const Slab> slabs) const;
+  void run_stripes(const Operands& operands, const Round& round, int workers) const;
+  void run_slabs(const Operands& operands, const Round& round) const;
+  std::byte* worker_scratch(const Operands& operands, int worker) const;
   void run_stack(const Operands& operands) const;
 
   std::span<const Member> members_;
@@ -74,6 +82,8 @@ class Product {
   /// The number of experts, or zero for a plain matrix.
   std::int64_t experts_;
   Gate gate_;
+  std::int64_t top_k_;
+  Sorting sorting_;
   /// N: the dot products for each row of x, before any gate halves them.
   std::int64_t sums_;
   /// The rows that the records have room for.

@@ -16,6 +16,7 @@ target_sources(subtile_internal PRIVATE
   dlpack.cpp
   matmul/gather_rows.cpp
   matmul/matmul.cpp
+  matmul/moe.cpp
   matmul/operand.cpp
   copy/row_chunks.cpp
   prepare/prepare.cpp

@@ -34,6 +34,14 @@ struct Stack {
   std::int64_t padded_rows() const { return round_up(rows, kExpertRowMultiple); }
 };
 
+/// Where a product with a stack finds its rows sorted by expert. The two products of an MoE layer
+/// have the same indices, so one sort can serve both: see `Multiplicand::shared_sort_bytes`.
+enum class Sorting {
+  kOwn,     ///< It sorts in its own workspace, if at all.
+  kLeaves,  ///< It sorts into `Operands::sort`, and may write the rows of y in the sorted order.
+  kReuses,  ///< It reads that sort. Its x is that y, or `Backend::finish` of it row by row.
+};
+
 /// All that a planner may know of a product, beside the weights and the device.
 struct Problem {
   /// Rows of sums, and without `top_k` of y. Like N and K, at least 1: empty products never reach a
@@ -55,10 +63,15 @@ struct Problem {
   /// Only if `Multiplicand::can_gate`. The bias still has a value for each sum.
   Gate gate = Gate::kNone;
   /// Only with a stack, and if `Multiplicand::can_combine`. Unless it is zero, y has `m / top_k`
-  /// rows: each is the sum, in order, of so many neighbouring results times their routing weights.
+  /// rows: each is the sum, in a fixed order, of so many neighbouring results times their routing
+  /// weights.
   std::int64_t top_k = 0;
   /// Whether the call adds a residual. It is only a hint to the planner.
   bool has_residual = false;
+  Sorting sorting = Sorting::kOwn;
+  /// Whether the plan must do without scratch that only buys speed, such as stream-K's partial
+  /// sums. It is set when the caller gave too little workspace for the best plan, or none.
+  bool spares_workspace = false;
 };
 
 /// What is added to a result just before its one rounding.
@@ -99,6 +112,8 @@ struct Operands {
   /// other columns of y, and like this one no workspace. Siblings may run at the same time.
   bool follows_sibling = false;
   bool precedes_sibling = false;
+  /// Unless the product has `Sorting::kOwn`: `shared_sort_bytes`, on a multiple of 256 bytes.
+  const Region* sort = nullptr;
 };
 
 /// The steps that a product could not take itself, on the dense f32 sums that it left:
@@ -149,6 +164,14 @@ class Multiplicand {
   /// one, and `Backend::finish` follows.
   virtual bool can_combine(const Problem& /*problem*/) const { return false; }
 
+  /// For the gate and up product of an MoE layer, which `down` of the same device follows: the
+  /// size of a sort for both to use, or zero for two plain products. Unless it is zero, the
+  /// problems come back with their `sorting` set, and `can_combine` is asked again.
+  virtual std::int64_t shared_sort_bytes(const Problem& /*problem*/, const Multiplicand& /*down*/,
+                                         const Problem& /*down_problem*/) const {
+    return 0;
+  }
+
   /// The names of all legal plans, the planner's choice first. Ignores `Problem::plan`.
   virtual std::vector<std::string> plans(const Problem& problem) const = 0;
   /// Like `multiply`, this runs in every call: it neither allocates, waits nor compiles.
@@ -159,6 +182,9 @@ class Multiplicand {
 /// Weights in one back end's layout, with the kernels that read it.
 class Prepared : public Multiplicand {
  public:
+  /// Follows `Backend::prepare` at once if the matrix is a stack, to build what only stacks need.
+  virtual void expect_stack() {}
+
   virtual std::int64_t bytes() const = 0;
   /// In memory of its own, also where this object's is a caller's.
   virtual std::unique_ptr<Prepared> clone() const = 0;

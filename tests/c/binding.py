@@ -42,6 +42,10 @@ MATMUL_FIELDS = {
     ),
 }
 MatmulOptions = sized(**MATMUL_FIELDS)
+MoeOptions = sized(
+    **dict.fromkeys(["stream", "workspace", "gate_up_bias", "down_bias", "residual"], c_void_p),
+    **dict.fromkeys(["activations", "gate", "batch_invariant", "no_overlap"], c_int32),
+)
 
 # A letter for each type. A capital is a pointer to it, or an array of it.
 TYPES = {"i": c_int32, "l": c_int64, "u": c_uint64, "d": c_double, "s": c_char_p, "p": c_void_p}
@@ -76,6 +80,7 @@ CALLS = """
     weights_reload ppp:    weights_reload_from ppp: gather_rows pppp:
     matmul pppp:           matmul_new ppp:p         workspace_bytes ppp:l
     explain ppp:s          plan_at pppl:s
+    moe ppppppp:           moe_workspace_bytes pppppp:l
 """
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import binding
 import numpy as np
 import pytest
-from binding import CallError, MatmulOptions
+from binding import CallError, MatmulOptions, MoeOptions
 from safetensors.numpy import load_file, save_file
 
 HEADER = Path(__file__).parents[2] / "include/subtile/subtile.h"
@@ -151,6 +151,27 @@ def test_every_option_of_a_product(c):
         c.product(x, stack, experts=experts, routing_weights=routing),
         np.einsum("mt,mk,mtnk->mn", routing, x, values[experts]),
     )
+
+
+def test_a_layer_of_experts(c):
+    (gate_up, _, first), (down, _, second) = c.packed(4, 64, K), c.packed(4, N, 32)
+    x, routing, experts = normal(3, K), normal(3, 2), np.array([[0, 3], [2, 2], [1, 0]])
+    layer, y = (c.of(x), gate_up, down, c.of(experts), c.of(routing)), c.of(normal(3, N))
+
+    def expected(gate_up_bias, down_bias):
+        a, b = np.split(np.einsum("mk,mtnk->mtn", x, first[experts]) + gate_up_bias, 2, -1)
+        results = np.einsum("mti,mtni->mtn", a / (1 + np.exp(-a)) * b, second[experts])
+        return np.einsum("mt,mtn->mn", routing, results + down_bias)
+
+    c.moe(*layer, y, None)
+    assert_close(c.values(y), expected(0, 0))
+    biases = normal(4, 64), normal(4, N)
+    options = MoeOptions(gate_up_bias=c.of(biases[0]), down_bias=c.of(biases[1]), residual=y)
+    options.workspace = c.empty(1, [c.moe_workspace_bytes(*layer, options)], "u8", None)
+    c.moe(*layer, y, options)
+    assert_close(c.values(y), expected(0, 0) + expected(*(each[experts] for each in biases)))
+    with pytest.raises(CallError, match="down is NULL"):
+        c.moe(*layer[:2], None, *layer[3:], y, None)
 
 
 def test_options_of_an_older_or_a_newer_header(c):

@@ -169,6 +169,21 @@ TEST_F(CpuProduct, GatedExpertsAndTransposedProductsAllocateNothing) {
   EXPECT_EQ(count_allocations({256, 256}, {.accumulate = true, .transposed = true}), 0);
 }
 
+TEST_F(CpuProduct, AnMoeLayerAllocatesNothing) {
+  const Weights gate_up = prepare(random({3, 64, 256}, "q4_0"));
+  const Weights down = prepare(random({3, 256, 32}, "q4_0"));
+  const Tensor x = random({9, 256}, "f16");
+  const Tensor y = empty({9, 256}, "f16");
+  const Tensor experts = empty({9, 2}, "i32");
+  fill(experts, 1);
+  const Tensor routing = random({9, 2}, "f32");
+  const MoeOptions options{
+      .workspace = empty({moe_workspace_bytes(x, gate_up, down, experts, routing)}, "u8")};
+  const int before = allocations;
+  moe(x, gate_up, down, experts, routing, y, options);
+  EXPECT_EQ(allocations, before);
+}
+
 TEST_F(CpuProduct, TheWorkspaceGrowsWithNeitherNNorAHugeM) {
   const Weights small = prepare(random({32, 256}, "q4_0"));
   const Weights large = prepare(random({4096, 256}, "q4_0"));

@@ -10,7 +10,7 @@ subtile_add_test(conformance_test
   LIBRARIES conformance_support)
 
 subtile_add_test(features_test
-  SOURCES features_test.cpp refusals_test.cpp transposed_test.cpp weights_test.cpp
+  SOURCES features_test.cpp moe_test.cpp refusals_test.cpp transposed_test.cpp weights_test.cpp
   LIBRARIES conformance_support)
 
 subtile_add_test(calls_test SOURCES calls_test.cpp LIBRARIES subtile::subtile)

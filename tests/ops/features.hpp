@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <set>
 
 #include <subtile/subtile.hpp>
@@ -41,6 +42,24 @@ class Features : public DeviceTest {
     return chosen;
   }
 
+  /// Full of NaN, and not aligned.
+  static Tensor poisoned_workspace(std::int64_t bytes) {
+    const Tensor memory = empty({bytes + 1}, "u8");
+    std::memset(memory.data(), 0xff, bytes + 1);
+    return moved(memory).slice(0, 1, bytes + 1);
+  }
+
+  /// The values of y that miss the bound, if each held `start` before the sums were added.
+  static int count_wrong(const Tensor& y, const Sums& expected, double bound, double start = 0) {
+    const Values32 values = values_of(y);
+    int wrong = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      wrong += !(std::abs(values[i] - start - expected.values[i]) <=
+                 bound * (expected.sizes[i] + start));
+    }
+    return wrong;
+  }
+
   /// Runs each plan with NaN in the workspace, and in y unless the product adds to it.
   static void expect_product(const Tensor& x, const Weights& weights, MatmulOptions options,
                              const Sums& expected) {
@@ -54,19 +73,12 @@ class Features : public DeviceTest {
     plans.emplace_back();
     for (const std::string& plan : plans) {
       options.plan = plan;
-      const std::int64_t bytes = workspace_bytes(x, weights, options);
-      std::vector<std::uint8_t> nans(bytes + 1, 0xff);
-      options.workspace = moved(view(nans.data(), {bytes + 1}, "u8")).slice(0, 1, bytes + 1);
+      options.workspace = poisoned_workspace(workspace_bytes(x, weights, options));
       copy(y, dense_tensor(Values32(y.size(), accumulates ? 0.25F : NAN), y.shape(), y.format()));
       matmul(x, weights, y, options);
-      const Values32 values = values_of(y);
-      int wrong = 0;
-      for (std::size_t i = 0; i < values.size(); ++i) {
-        wrong += !(std::abs(values[i] - start - expected.values[i]) <=
-                   bound * (expected.sizes[i] + start));
-      }
-      ASSERT_EQ(wrong, 0) << weights.format().name() << " " << describe(weights.shape()) << " x "
-                          << x.format().name() << " " << describe(x.shape()) << " " << plan;
+      ASSERT_EQ(count_wrong(y, expected, bound, start), 0)
+          << weights.format().name() << " " << describe(weights.shape()) << " x "
+          << x.format().name() << " " << describe(x.shape()) << " " << plan;
     }
   }
 };

@@ -187,6 +187,10 @@ void add_products(List& list, Device device) {
   list.add("matmul with routing weights", kQuick, [=] {
     return matmul(x, stack, {.experts = experts, .routing_weights = routing, .residual = residual});
   });
+  const Weights down = prepare(random({3, 8, 12}, "f16"), device);
+  list.add("moe", kQuick, [=] { return moe(x, stack, down, experts, routing); });
+  list.add_refused("moe_workspace_bytes",
+                   [=] { moe_workspace_bytes(x, stack, stack, experts, routing); });
   list.add("matmul transposed", kQuick,
            [=] { return matmul(gradient, joined, {.transposed = true}); });
   list.add_refused("workspace_bytes", [=] { workspace_bytes(y, weights); });

@@ -202,6 +202,25 @@ def test_a_group_with_a_gate_routing_weights_and_a_residual():
     )
 
 
+def test_a_layer_of_experts():
+    (gate_up, first), (down, second) = packed(shape=(4, 64, K)), packed("q8_0", shape=(4, N, 32))
+    x, routing, experts = normal(3, K), normal(3, 2), np.array([[0, 3], [2, 2], [1, 0]])
+    added = {"gate_up_bias": normal(4, 64), "down_bias": normal(4, N), "residual": normal(3, N)}
+    sums = np.einsum("mk,mtnk->mtn", x, first[experts]) + added["gate_up_bias"][experts]
+    a, b = np.split(sums, 2, -1)
+    results = np.einsum("mti,mtni->mtn", a / (1 + np.exp(-a)) * b, second[experts])
+    expected = np.einsum("mt,mtn->mn", routing, results + added["down_bias"][experts])
+
+    layer = x, subtile.prepare(gate_up), subtile.prepare(down), experts, routing
+    assert_close(subtile.moe(*layer, **added), expected + added["residual"])
+    workspace = np.empty(subtile.moe_workspace_bytes(*layer, **added), np.uint8)
+    out = np.empty((3, N), np.float32)
+    assert subtile.moe(*layer, out, workspace=workspace, **added) is out
+    assert_close(out, expected + added["residual"])
+    with pytest.raises(subtile.Error, match="the workspace has"):
+        subtile.moe(*layer, workspace=workspace[1:], **added)
+
+
 def test_rows_are_gathered_from_the_callers_storage():
     tensor, values = packed()
     storage = subtile.empty([subtile.prepared_bytes((N, K), "cpu", format=tensor.format)], "u8")

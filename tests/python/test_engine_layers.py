@@ -7,7 +7,7 @@ from judging import assert_close, values_of
 import subtile
 from subtile.torch._hollow import HollowTensor
 from subtile.torch._operand import Settings
-from subtile.torch._product import Product
+from subtile.torch._product import ExpertLayer, Product
 from subtile.torch._stored import Source, StoredTensor
 
 N, K, E = 64, 512, 4
@@ -44,7 +44,8 @@ def experts(device, gate="q4_0", up="q8_0"):
     for half, stack in enumerate(whole.chunk(2, 1)):
         for index, tensor in enumerate(stack.unbind()):
             weight.data[index].narrow(0, half * N // 2, N // 2).copy_(tensor[N // 2 :])
-    return finish(weight), [values[:, N // 2 :].to(device) for _, values in halves]
+    packed = weight.parts.finish(None, Settings())
+    return packed, [values[:, N // 2 :].to(device) for _, values in halves]
 
 
 @pytest.mark.parametrize("formats", [("q4_k", "q4_k", "q6_k"), ("gptq4g128-gidx", "fp8", "f16")])
@@ -88,10 +89,14 @@ def test_what_is_missing_or_read_is_an_error():
 
 @torch.inference_mode()
 def test_compiled_once_and_captured_at_each_size(device):
-    (dense, values), (mixture, (gate, up)) = merged(device), experts(device)
+    (dense, values), (gate_up, (gate, up)) = merged(device), experts(device)
+    (tensor, down), weight = stored("q8_0", (E, K, N // 2)), hollow((E, K, N // 2), device)
+    for index, expert in enumerate(tensor.unbind()):
+        weight.data[index].copy_(expert)
+    mixture = ExpertLayer(gate_up, weight.parts.finish(None, Settings()), "silu")
 
     def step(x, ids):
-        return dense(x), mixture(x, experts=ids, gate="silu")
+        return dense(x), mixture(x, ids, x[:, :2])
 
     backend = "aot_eager" if device == "cpu" else "inductor"
     compiled = torch.compile(step, fullgraph=True, dynamic=True, backend=backend)
@@ -105,4 +110,5 @@ def test_compiled_once_and_captured_at_each_size(device):
             graph.replay()
         halves = [torch.einsum("mk,mtnk->mtn", x, each[ids]) for each in (gate, up)]
         assert_close(y, x @ values.T)
-        assert_close(z, torch.nn.functional.silu(halves[0]) * halves[1])
+        gated = torch.nn.functional.silu(halves[0]) * halves[1]
+        assert_close(z, torch.einsum("mt,mti,mtki->mk", x[:, :2], gated, down.to(device)[ids]))

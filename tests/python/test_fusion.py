@@ -13,7 +13,8 @@ from subtile.torch import swap
 
 @pytest.fixture
 def count_launches(monkeypatch):
-    calls, multiply = [], _core.multiply
+    calls, multiply, moe = [], _core.multiply, _core.moe
+    monkeypatch.setattr(_core, "moe", lambda *each: calls.extend(["gate_up", moe(*each)]))
     monkeypatch.setattr(_core, "multiply", lambda *each: calls.append(multiply(*each)))
 
     def count(model, tokens=TOKENS[:, :1], mode=torch.no_grad):

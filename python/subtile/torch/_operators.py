@@ -60,6 +60,40 @@ def _launch(
     return y
 
 
+def _launch_moe(
+    x: torch.Tensor,
+    gate_up: Operand,
+    down: Operand,
+    experts: torch.Tensor,
+    routing: torch.Tensor,
+    gate: str,
+    gate_up_bias: torch.Tensor | None,
+    down_bias: torch.Tensor | None,
+    features: int,
+) -> torch.Tensor:
+    if gate_up.settings != down.settings:  # One call has one set of options.
+        width = down.weights.shape[-1]
+        gated = _launch(x, gate_up, gate_up.options[gate], gate_up_bias, experts, width)
+        return _launch(gated, down, down.options[None], down_bias, experts, features, routing)
+    y = x.new_empty(*x.shape[:-1], features)
+    index = x.get_device()
+    _core.moe(
+        to_dlpack(x.contiguous()),
+        gate_up.weights,
+        down.weights,
+        to_dlpack(experts.contiguous()),
+        to_dlpack(routing.contiguous()),
+        to_dlpack(y),
+        gate_up.options[gate],
+        None if gate_up_bias is None else to_dlpack(gate_up_bias.contiguous()),
+        None if down_bias is None else to_dlpack(down_bias.contiguous()),
+        None,
+        None if index < 0 else _workspace,
+        0 if index < 0 else torch._C._cuda_getCurrentRawStream(index),
+    )
+    return y
+
+
 @torch.library.custom_op("subtile::linear", mutates_args=())
 def linear(
     x: torch.Tensor,
@@ -106,6 +140,23 @@ def fused_linear(
     return _launch(x, operand, operand.options[gate], bias, experts, features, routing)
 
 
+@torch.library.custom_op("subtile::moe", mutates_args=())
+def moe(
+    x: torch.Tensor,
+    gate_up: torch.Tensor,
+    down: torch.Tensor,
+    experts: torch.Tensor,
+    routing: torch.Tensor,
+    gate: str,
+    gate_up_bias: torch.Tensor | None,
+    down_bias: torch.Tensor | None,
+    features: int,
+) -> torch.Tensor:
+    """A layer of gated experts, from the handles of its two stacks. It has no derivative."""
+    operands = operand_of(gate_up), operand_of(down)
+    return _launch_moe(x, *operands, experts, routing, gate, gate_up_bias, down_bias, features)
+
+
 @torch.library.custom_op("subtile::gather_rows", mutates_args=())
 def gather_rows(
     handle: torch.Tensor, indices: torch.Tensor, columns: int, dtype: torch.dtype
@@ -144,6 +195,7 @@ fused_linear.register_fake(
         _result_shape(x, experts, features, routing)
     )
 )
+moe.register_fake(lambda x, *rest: x.new_empty(*x.shape[:-1], rest[-1]))
 gather_rows.register_fake(
     lambda handle, indices, columns, dtype: handle.new_empty(*indices.shape, columns, dtype=dtype)
 )
@@ -278,6 +330,31 @@ def multiply(
         y = linear(x, handle, bias, experts, features)
     else:
         y = fused_linear(x, handle, bias, experts, features, gate, routing)
+    return y
+
+
+def run_experts(
+    x: torch.Tensor,
+    operands: tuple[Operand, Operand] | None,
+    handles: tuple[torch.Tensor, torch.Tensor],
+    experts: torch.Tensor,
+    routing: torch.Tensor,
+    gate: str,
+    biases: tuple[torch.Tensor | None, torch.Tensor | None],
+    features: int,
+) -> torch.Tensor:
+    """`moe` by the cheapest way that is right. It needs `is_inference()`.
+
+    The pairs are for gate_up and down. `operands` is None while a graph is traced.
+    """
+    rest = experts, routing.float(), gate, *biases, features
+    if operands is not None and type(x) is torch.Tensor:
+        if x.is_cuda and torch._C._cuda_isCurrentStreamCapturing():
+            operands[0].is_captured = operands[1].is_captured = True
+        is_negated = any(each is not None and each.is_neg() for each in (x, routing, *biases))
+        if not (is_negated or _count_dispatch_modes() or _tracing_state()):
+            return _launch_moe(x, *operands, *rest)
+    y: torch.Tensor = moe(x, *handles, *rest)
     return y
 
 

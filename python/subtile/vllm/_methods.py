@@ -18,7 +18,7 @@ from vllm.model_executor.utils import set_weight_attrs
 
 from subtile import Error
 from subtile.torch._hollow import HollowTensor
-from subtile.torch._product import Product
+from subtile.torch._product import ExpertLayer, Product
 from subtile.torch._tensor import PackedTensor
 
 _GATES = ("silu", "gelu", "gelu_tanh")
@@ -79,7 +79,7 @@ class LinearMethod(LinearMethodBase):  # type: ignore[misc]
 
 
 class ExpertsMethod(FusedMoEMethodBase):  # type: ignore[misc]
-    """Two launches: gate and up with the activation, and down with the sum by routing weights."""
+    """One call of `subtile.moe` for the whole layer."""
 
     requires_device_loading = False
 
@@ -108,8 +108,7 @@ class ExpertsMethod(FusedMoEMethodBase):  # type: ignore[misc]
         _add(layer, "w2_weight", (num_experts, hidden_size, inner), params_dtype, attributes)
 
     def process_weights_after_loading(self, layer: Any) -> None:
-        layer.gate_up = Product(_loaded(layer.w13_weight))
-        layer.down = Product(_loaded(layer.w2_weight))
+        layer.product = ExpertLayer(_loaded(layer.w13_weight), _loaded(layer.w2_weight), self.gate)
 
     def get_fused_moe_quant_config(self, layer: Any) -> None:
         return None
@@ -127,5 +126,4 @@ class ExpertsMethod(FusedMoEMethodBase):  # type: ignore[misc]
             topk_ids = torch.where(topk_ids < 0, -1, layer.expert_map[topk_ids])
         if layer.apply_router_weight_on_input:  # vLLM allows this only with one expert a token.
             x, topk_weights = x * topk_weights.to(x.dtype), torch.ones_like(topk_weights)
-        inner = layer.gate_up(x, experts=topk_ids, gate=self.gate)
-        return layer.down(inner, experts=topk_ids, routing=topk_weights.float())
+        return layer.product(x, topk_ids, topk_weights)

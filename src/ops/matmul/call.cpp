@@ -7,12 +7,9 @@
 #include "base/fail.hpp"
 #include "ops/copy/copy_elements.hpp"
 #include "ops/matmul/operand.hpp"
-#include "runtime/mapped_file.hpp"
 
 namespace subtile {
 namespace {
-
-constexpr std::int64_t kAlignment = 256;
 
 const Region* region_or_null(const std::optional<Tensor>& tensor) {
   return tensor ? &region_of(*tensor) : nullptr;
@@ -42,13 +39,37 @@ Call::Call(const Tensor& x, const Weights& weights, const MatmulOptions& options
   check_depth(x.shape(), weights_.shape, options.transposed ? weights_.rows() : weights_.columns());
   for (const std::int64_t extent : all_but_last(x.shape())) rows_ *= extent;
   check_experts();
+  plan_epilogue();
+}
+
+Call::Call(const Call& first, const Weights& weights, const MatmulOptions& options)
+    : x_(first.x_),
+      weights_(weights.state()),
+      options_(options),
+      whole_(weights_.whole(false)),
+      input_(first.input_),
+      expert_bytes_(first.expert_bytes_),
+      rows_(first.rows_),
+      sums_(weights_.rows()),
+      is_down_(true) {
+  plan_epilogue();
+}
+
+Call::Guards::Guards(const Call& call)
+    : x(call.x_),
+      bias(call.options_.bias),
+      experts(call.options_.experts),
+      routing_weights(call.options_.routing_weights),
+      residual(call.options_.residual) {}
+
+void Call::plan_epilogue() {
   check_routing_weights();
   check_bias();
-  if (options.gate != Gate::kNone && sums_ % 2 != 0) {
+  if (options_.gate != Gate::kNone && sums_ % 2 != 0) {
     fail("a gate needs two halves, but the weights are {}", describe(weights_.shape));
   }
   check_residual();
-  if (!options.plan.empty() && whole_ == nullptr && !weights_.segments.empty()) {
+  if (!options_.plan.empty() && whole_ == nullptr && !weights_.segments.empty()) {
     fail("a plan cannot be forced on joined or grouped weights whose parts take a product each");
   }
   if (has_work() && whole_ != nullptr) choose_fusion();
@@ -154,6 +175,21 @@ void Call::choose_fusion() {
   if (top_k_ > 0 && !whole_->can_combine(problem_of(weights_.rows()))) fused_top_k_ = 0;
 }
 
+std::int64_t Call::share_sort(Call& down) {
+  if (!has_work() || whole_ == nullptr || down.whole_ == nullptr) return 0;
+  const std::int64_t bytes = whole_->shared_sort_bytes(problem_of(weights_.rows()), *down.whole_,
+                                                       down.problem_of(down.weights_.rows()));
+  if (bytes == 0) return 0;
+  sorting_ = Sorting::kLeaves;
+  down.sorting_ = Sorting::kReuses;
+  down.choose_fusion();
+  return bytes;
+}
+
+std::int64_t Call::result_bytes() const {
+  return rows_ / std::max<std::int64_t>(top_k_, 1) * result_width() * bytes_of(input_);
+}
+
 std::span<const std::int64_t> Call::result_tokens() const {
   if (!options_.experts) return all_but_last(x_.shape());
   const Extents& indices = options_.experts->shape();
@@ -170,7 +206,8 @@ Extents Call::result_shape() const {
 Problem Call::problem_of(std::int64_t rows) const {
   return {.m = rows_,
           .input = input_,
-          .is_input_aligned = copies_x() || start_of(region_of(x_), weights_.device) % 16 == 0,
+          .is_input_aligned =
+              is_down_ || copies_x() || start_of(region_of(x_), weights_.device) % 16 == 0,
           .activations = options_.activations,
           .plan = options_.plan,
           .is_batch_invariant = options_.batch_invariant,
@@ -179,7 +216,9 @@ Problem Call::problem_of(std::int64_t rows) const {
           .stack = weights_.is_stack() ? Stack{weights_.experts(), rows} : Stack{},
           .gate = fused_gate_,
           .top_k = fused_top_k_,
-          .has_residual = options_.residual.has_value()};
+          .has_residual = options_.residual.has_value(),
+          .sorting = sorting_,
+          .spares_workspace = spares_workspace_};
 }
 
 template <class Visit>
@@ -216,8 +255,7 @@ std::int64_t Call::workspace_bytes() const {
   return own == 0 ? scratch : kAlignment + own + scratch;
 }
 
-Region Call::find_workspace(const Tensor& y) const {
-  const std::int64_t bytes = workspace_bytes();
+Region Call::find_workspace(const Tensor& y, std::int64_t bytes) const {
   if (bytes == 0) return {};
   if (!options_.workspace) return backend_of(weights_.device).scratch(bytes, options_.stream);
   const Tensor& workspace = *options_.workspace;
@@ -255,12 +293,13 @@ void Call::copy_x(std::int64_t first_row, std::int64_t rows, const Region& room)
   copy(make_tensor({part.shape(), part.format(), weights_.device, {bytes}}), part, options_.stream);
 }
 
-void Call::multiply(const Target& target, const Region& x_room, const Region& sums,
-                    const Region& scratch) const {
+/// `x` is the room for a copy, if the call makes one.
+void Call::multiply(const Target& target, const Region& x, const Region& sums,
+                    const Region& scratch, const Region* sort) const {
   const bool are_siblings = !adds_segments() && scratch.bytes == 0;
   for_each_product([&](const Multiplicand& part, const Problem& problem, std::int64_t first_row,
                        std::int64_t rows) {
-    if (copies_x()) copy_x(first_row, rows, x_room);
+    if (copies_x()) copy_x(first_row, rows, x);
     // Segments that add up pass their total along in f32. Others each have columns of their own.
     const bool passes_total = adds_segments() && first_row + rows < weights_.rows();
     const bool takes_total = adds_segments() && first_row > 0;
@@ -275,7 +314,7 @@ void Call::multiply(const Target& target, const Region& x_room, const Region& su
     const std::int64_t x_size = adds_segments() ? rows_ * rows : x_.size();
     part.multiply(
         problem,
-        {.x = copies_x() ? x_room.subregion(0, x_size * bytes_of(input_)) : region_of(x_).borrow(),
+        {.x = copies_x() ? x.subregion(0, x_size * bytes_of(input_)) : x.borrow(),
          .y = from_column(passes_total ? &sums : &target.region, output),
          .output = output,
          .workspace = scratch,
@@ -290,7 +329,8 @@ void Call::multiply(const Target& target, const Region& x_room, const Region& su
          .repeats = repeats_,
          .routing_weights = fused_top_k_ > 0 ? region_or_null(options_.routing_weights) : nullptr,
          .follows_sibling = are_siblings && first_row > 0,
-         .precedes_sibling = are_siblings && first_row + rows < weights_.rows()});
+         .precedes_sibling = are_siblings && first_row + rows < weights_.rows(),
+         .sort = sort});
   });
 }
 
@@ -304,32 +344,42 @@ void Call::run_without_work(const Tensor& y) const {
 }
 
 void Call::run(const Tensor& y) const {
-  const FileGuard x_guard(x_);
-  const FileGuard bias_guard(options_.bias);
-  const FileGuard experts_guard(options_.experts);
-  const FileGuard routing_weights_guard(options_.routing_weights);
-  const FileGuard residual_guard(options_.residual);
+  const Guards guards(*this);
   const Real output = check_result(y);
   if (!has_work()) return run_without_work(y);
-  const Residual residual = options_.accumulate
-                                ? Residual{&region_of(y), output}
-                                : Residual{region_or_null(options_.residual), residual_type_};
+  const auto launch_with = [&](const Call& call, std::int64_t bytes) {
+    call.launch({.y = region_of(y), .output = output, .workspace = find_workspace(y, bytes)});
+  };
+  if (options_.workspace) {
+    const std::int64_t bytes = workspace_bytes();
+    if (options_.workspace->bytes() >= bytes) return launch_with(*this, bytes);
+  }
+  Call sparing = *this;
+  sparing.spares_workspace_ = true;
+  launch_with(sparing, sparing.workspace_bytes());
+}
 
-  const Region workspace = find_workspace(y);
+void Call::launch(const Memory& memory) const {
+  const Residual residual = options_.accumulate
+                                ? Residual{&memory.y, memory.output}
+                                : Residual{region_or_null(options_.residual), residual_type_};
+  const Region& workspace = memory.workspace;
   const bool is_divided = x_bytes() + sums_bytes() > 0;
   const Region x_room =
       workspace.borrow(is_divided ? -start_of(workspace, weights_.device) % kAlignment : 0);
   const Region sums = x_room.borrow(x_bytes());
   const Region scratch = sums.borrow(sums_bytes());
+  const Region* x = &x_room;
+  if (!copies_x()) x = is_down_ ? memory.x : &region_of(x_);
   if (!is_finished_apart())
-    return multiply({region_of(y), output, residual}, x_room, sums, scratch);
+    return multiply({memory.y, memory.output, residual}, *x, sums, scratch, memory.sort);
 
-  multiply({sums, Real::kF32, {}}, x_room, sums, scratch);
+  multiply({sums, Real::kF32, {}}, *x, sums, scratch, memory.sort);
   const std::int64_t top_k = std::max<std::int64_t>(top_k_, 1);
   backend_of(weights_.device)
       .finish({.sums = sums,
-               .y = region_of(y),
-               .output = output,
+               .y = memory.y,
+               .output = memory.output,
                .rows = rows_ / top_k,
                .width = result_width(),
                .gate = fused_gate_ == Gate::kNone ? options_.gate : Gate::kNone,

@@ -99,6 +99,7 @@ void add_segment(WeightsState& state, const std::vector<RowChunk>& chunks, Range
   Region memory = find_storage(lowering.matrix(), state.device, storage);
   state.segments.push_back(
       {rows, lowering.matrix(), backend_of(state.device).prepare(lowering, std::move(memory))});
+  if (state.is_stack()) state.segments.back().prepared->expect_stack();
 }
 
 WeightsState describe_weights(const Tensor& tensor, Device device) {

@@ -8,7 +8,7 @@ from transformers.integrations import moe
 
 from subtile.torch._checkpoint import METHOD
 from subtile.torch._fusion import gate_of
-from subtile.torch._operators import is_compiling, is_inference, multiply
+from subtile.torch._operators import is_compiling, is_inference, multiply, run_experts
 from subtile.torch._state import packed_parameters
 from subtile.torch._tensor import PackedTensor
 
@@ -24,6 +24,18 @@ def _project(
     return multiply(x, weight.packed.operand, weight.handle, bias, experts, features, **fused)
 
 
+def _run_whole(
+    module: Any, x: torch.Tensor, experts: torch.Tensor, routing: torch.Tensor, gate: str
+) -> torch.Tensor:
+    gate_up, down = module.gate_up_proj, module.down_proj
+    biases = (module.gate_up_proj_bias, module.down_proj_bias) if module.has_bias else (None, None)
+    rest = experts, routing, gate, biases, down.shape[-1 if module.is_transposed else -2]
+    if is_compiling() or gate_up.packed.operand is None:
+        return run_experts(x, None, (gate_up, down), *rest)
+    operands = gate_up.packed.operand, down.packed.operand
+    return run_experts(x, operands, (gate_up.handle, down.handle), *rest)
+
+
 def forward(
     module: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
 ) -> Any:
@@ -36,12 +48,15 @@ def forward(
     can_fuse, gate = is_inference(), None
     if can_fuse and module.has_gate and type(module)._apply_gate is moe._default_apply_gate:
         gate = gate_of(module.act_fn)
+    has_norm = getattr(module, "has_post_expert_norm", False)
+    if gate is not None and not has_norm:
+        return _run_whole(module, hidden_states, top_k_index, top_k_weights, gate)
+
     inner = _project(module, first, hidden_states, top_k_index, gate=gate)
     if gate is None:
         activate = module._apply_gate if module.has_gate else module.act_fn
         inner = activate(inner.flatten(0, 1)).unflatten(0, top_k_index.shape)
 
-    has_norm = getattr(module, "has_post_expert_norm", False)
     if can_fuse and not has_norm:
         return _project(module, "down_proj", inner, top_k_index, routing=top_k_weights.float())
     outputs = _project(module, "down_proj", inner, top_k_index)
