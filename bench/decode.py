@@ -32,7 +32,8 @@ LLAMA_8B = {
     "max_position_embeddings": 8192,
 }
 PROMPT_TOKENS = 32
-TEXT = Path(__file__).parents[1] / "LICENSE"
+# On a text that a model has memorised, such as a licence, a few lost tokens dominate the mean.
+TEXT = Path(__file__).parents[1] / "docs/architecture.md"
 TEXT_TOKENS = 256
 Clock = Callable[[], float]
 
@@ -125,6 +126,7 @@ def run_real(name: str, kinds: list[str], clock: Clock) -> None:
         )
         logs = model(tokens).logits[0].log_softmax(-1)
         first = logs if first is None else first
+        divergences = (first.exp() * (first - logs)).sum(-1)
         generate = partial(model.generate, tokens[:, :8])
         report(
             weights=kind,
@@ -132,7 +134,8 @@ def run_real(name: str, kinds: list[str], clock: Clock) -> None:
             tokens_per_second=round(
                 statistics.median(tokens_per_second(generate, 16, clock) for _ in range(3)), 1
             ),
-            kl_divergence=round(float((first.exp() * (first - logs)).sum(-1).mean()), 5),
+            kl_divergence=round(float(divergences.mean()), 5),
+            median_divergence=round(float(divergences.median()), 5),
         )
 
 
