@@ -1,6 +1,7 @@
 # Each kernels/NAME.cl becomes the constant kNameText.
 set(kernel_texts "")
-foreach(name Blocked Decode Dequantize Finish Numbers Peak Result Stage Streaming Tiled Transposed)
+foreach(name Blocked Decode Dequantize Experts Finish Gate Numbers Panel Peak Result Routing Sort
+             Stage Streaming Tiled Transposed)
   string(TOLOWER kernels/${name}.cl file)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
@@ -25,6 +26,7 @@ target_sources(subtile_internal PRIVATE
   backend.cpp
   binary_cache.cpp
   copier.cpp
+  experts.cpp
   layout.cpp
   loader.cpp
   plan.cpp

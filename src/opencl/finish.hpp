@@ -37,7 +37,7 @@ class FinishKernel {
     const cl_ulong top_k = step.routing_weights != nullptr ? step.top_k : 0;
     kernel_.launch(queue, sweep.global, sweep.local, sums.buffer, sums.offset, step.rows,
                    step.width, step.gate, routing.buffer, routing.offset, top_k, result.y,
-                   result.bias, result.experts, result.residual, result.ending);
+                   result.bias, result.residual, result.ending);
   }
 
   Session& session_;

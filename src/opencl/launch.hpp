@@ -43,26 +43,19 @@ struct Ending {
   std::uint64_t y_stride = 0;
   std::uint64_t residual_offset = 0;
   std::uint64_t bias_offset = 0;
-  std::uint64_t bias_stride = 0;
-  std::uint64_t experts_offset = 0;
-  /// Zero without a stack.
-  std::uint64_t expert_count = 0;
-  /// From one expert's panels to the next's.
-  std::uint64_t expert_bytes = 0;
-  std::uint64_t repeats = 1;
   Real output = Real::kF32;
   std::int32_t has_residual = 0;
   Real residual_type = Real::kF32;
   std::int32_t has_bias = 0;
   Real bias_type = Real::kF32;
-  std::int32_t index_bytes = 0;
+  std::int32_t unused = 0;
 };
 
 /// The arguments of `store_result`.
 struct Result {
   /// y stands in for the buffers that are absent, since not every driver takes a null one.
   explicit Result(const Place& target)
-      : y(target.buffer), bias(y), experts(y), residual(y), ending{.y_offset = target.offset} {}
+      : y(target.buffer), bias(y), residual(y), ending{.y_offset = target.offset} {}
 
   Result(const Session& session, const Region& target, Real output, std::int64_t stride,
          Residual added)
@@ -79,7 +72,6 @@ struct Result {
 
   cl::Buffer y;
   cl::Buffer bias;
-  cl::Buffer experts;
   cl::Buffer residual;
   Ending ending;
 };

@@ -1,6 +1,7 @@
 #include "opencl/plan.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/arithmetic.hpp"
 
@@ -26,18 +27,21 @@ std::int64_t wanted_items(const Layout& layout, const Properties& device, int it
 }
 
 WorkShape streaming_shape(const Variant& variant, const Layout& layout, const Properties& device) {
-  const int item_bytes = variant.tokens * variant.lanes * kFloatBytes;
+  const int item_bytes = variant.item_sums_bytes();
+  const int results_bytes =
+      variant.mainloop == Mainloop::kExperts ? variant.tokens * layout.panel_rows * kFloatBytes : 0;
   const int items_across = layout.panel_rows / variant.lanes;
   std::int64_t slices = 1;
   if (!variant.is_for_cpu) {
     // PoCL compiles for each size of group, so a CPU that is forced to a GPU's shape keeps to one.
     const std::int64_t wanted = device.is_cpu ? 64 : wanted_items(layout, device, items_across);
-    const std::int64_t room =
-        std::min<std::int64_t>(device.most_items, (device.local_bytes - kTableBytes) / item_bytes);
+    const std::int64_t room = std::min<std::int64_t>(
+        device.most_items, (device.local_bytes - kTableBytes - results_bytes) / item_bytes);
     slices = std::max<std::int64_t>(std::min(wanted, room) / items_across, 1);
   }
   const int items = static_cast<int>(slices) * items_across;
-  return {.items = items, .rows = layout.panel_rows, .local_bytes = items * item_bytes};
+  return {
+      .items = items, .rows = layout.panel_rows, .local_bytes = items * item_bytes + results_bytes};
 }
 
 WorkShape tiled_shape(const Variant& variant, const Properties& device) {
@@ -76,30 +80,51 @@ bool is_plain(const Problem& problem, const Layout& layout) {
          layout.source_columns == layout.columns();
 }
 
+void plan_stack(Plan& plan, const Problem& problem) {
+  const Variant& variant = kVariants[plan.variant];
+  // `kernels/sort.cl` derives this. Indices that are out of range count as one more expert.
+  plan.tiles = variant.sorts() ? problem.m / variant.tokens + problem.stack.experts + 1 : problem.m;
+  plan.token_blocks = plan.tiles;
+  if (variant.sorts() && problem.sorting == Sorting::kOwn) plan.sort_bytes = tile_list_bytes(plan);
+  if (problem.top_k == 0) return;
+  const std::int64_t tokens = problem.m / problem.top_k;
+  plan.token_blocks = variant.sorts() ? 1 : tokens;
+  plan.totals_bytes = tokens * plan.row_blocks * plan.shape.rows * kFloatBytes;
+}
+
 std::optional<Plan> plan_variant(std::size_t index, const Problem& problem, const Layout& layout,
                                  const Properties& device) {
   const Variant& variant = kVariants[index];
   const bool is_stack = problem.stack.experts > 0;
   if (problem.is_transposed != (variant.mainloop == Mainloop::kTransposed)) return std::nullopt;
-  // A CPU's one-token kernel serves both kinds of product, and a GPU has one for each.
-  if (is_stack ? !variant.takes_stack : variant.takes_stack && !variant.is_for_cpu)
-    return std::nullopt;
+  if (is_stack != (variant.mainloop == Mainloop::kExperts)) return std::nullopt;
   const std::optional<WorkShape> shape = work_shape(variant, layout, device);
   if (!shape) return std::nullopt;
   const bool reads_in_place = !problem.is_transposed && is_plain(problem, layout) &&
                               variant.input == problem.input && shape->tile_tokens == 1;
   if (!reads_in_place && variant.input != Real::kF32) return std::nullopt;
   const std::int64_t staged_tokens = reads_in_place ? 0 : round_up(problem.m, shape->tile_tokens);
-  const auto rows = is_stack ? problem.stack.rows : static_cast<std::int64_t>(layout.geometry.rows);
+  const std::int64_t rows = result_columns(problem, layout);
   const std::int64_t x_columns =
       problem.is_transposed ? round_up(rows, shape->rows) : layout.columns();
-  return Plan{.variant = index,
-              .shape = *shape,
-              .row_blocks =
-                  problem.is_transposed ? layout.columns() / kChunk : divide_up(rows, shape->rows),
-              .token_blocks = divide_up(problem.m, variant.tokens),
-              .x_columns = x_columns,
-              .staged_bytes = staged_tokens * x_columns * kFloatBytes};
+  Plan plan{.variant = index,
+            .shape = *shape,
+            .row_blocks =
+                problem.is_transposed ? layout.columns() / kChunk : divide_up(rows, shape->rows),
+            .token_blocks = divide_up(problem.m, variant.tokens),
+            .x_columns = x_columns,
+            .staged_bytes = staged_tokens * x_columns * kFloatBytes};
+  if (is_stack) plan_stack(plan, problem);
+  return plan;
+}
+
+/// The tiles that hold any rows, if tokens are routed at random.
+double busy_tiles(const Variant& variant, const Problem& problem) {
+  const auto rows = static_cast<double>(problem.m);
+  if (!variant.sorts()) return rows;
+  const auto experts = static_cast<double>(problem.stack.experts);
+  const double chosen = experts * (1 - std::pow(1 - 1 / experts, rows));
+  return std::max(chosen, rows / variant.tokens + chosen / 2);
 }
 
 /// The time for one weight, in multiply-adds at the device's peak rate. The constants are fitted to
@@ -109,6 +134,7 @@ double cost(const Plan& plan, const Problem& problem, const Properties& device) 
   const auto passes = static_cast<double>(plan.token_blocks);
   switch (variant.mainloop) {
     case Mainloop::kStreaming: return passes * (4 + 1.9 * variant.tokens);
+    case Mainloop::kExperts: return busy_tiles(variant, problem) * (4 + 1.9 * variant.tokens);
     case Mainloop::kBlocked: return passes * 6 + 1.2 * round_up(problem.m, plan.shape.tile_tokens);
     case Mainloop::kTransposed:  // Not fitted. A CPU skips the tokens that a block lacks.
       return passes * 4 +
@@ -136,6 +162,12 @@ std::optional<WorkShape> work_shape(const Variant& variant, const Layout& layout
       shape = variant.mainloop == Mainloop::kStreaming ? streaming_shape(variant, layout, device)
                                                        : transposed_shape(variant, device);
       break;
+    case Mainloop::kExperts:
+      // A CPU's smallest shape is also the last resort of a GPU with tiny work-groups.
+      if (variant.is_for_cpu != device.is_cpu && (device.is_cpu || variant.sorts()))
+        return std::nullopt;
+      shape = streaming_shape(variant, layout, device);
+      break;
     case Mainloop::kTiled: shape = tiled_shape(variant, device); break;
     case Mainloop::kBlocked: shape = blocked_shape(variant, device); break;
   }
@@ -145,12 +177,31 @@ std::optional<WorkShape> work_shape(const Variant& variant, const Layout& layout
   return shape;
 }
 
+std::int64_t result_columns(const Problem& problem, const Layout& layout) {
+  if (problem.stack.experts == 0) return static_cast<std::int64_t>(layout.geometry.rows);
+  return problem.gate == Gate::kNone ? problem.stack.rows : problem.stack.rows / 2;
+}
+
+std::int64_t tile_list_bytes(const Plan& plan) {
+  return plan.tiles * (1 + kVariants[plan.variant].tokens) * int{sizeof(std::int32_t)};
+}
+
+bool should_combine(const Problem& problem, const Layout& layout, const Properties& device) {
+  // The two ways round differently, so batch invariance must not let M choose between them.
+  if (problem.is_batch_invariant) return true;
+  const std::optional<Plan> plan = plan_product(problem, layout, device);
+  // A GPU's unit hides the latency of memory only with several groups at once.
+  const int groups_a_unit = device.is_cpu ? 1 : 4;
+  return plan && plan->row_blocks * plan->token_blocks >= groups_a_unit * device.compute_units;
+}
+
 std::optional<Plan> plan_product(const Problem& problem, const Layout& layout,
                                  const Properties& device) {
   if (problem.is_batch_invariant) {
     // No kernel's order of sums depends on M, so one kernel for every x is enough, whatever the
     // driver's compiler contracts. The choice for four tokens loses about as much at either end.
-    const std::optional<Plan> fixed = plan_product({.m = 4,
+    // A stack's rows are never sorted, since its routing weights would leave too few work-groups.
+    const std::optional<Plan> fixed = plan_product({.m = problem.stack.experts > 0 ? 1 : 4,
                                                     .is_input_aligned = false,
                                                     .is_transposed = problem.is_transposed,
                                                     .stack = problem.stack},

@@ -13,7 +13,7 @@
 namespace subtile::opencl {
 
 /// Each is a file in `kernels/`.
-enum class Mainloop { kStreaming, kTiled, kBlocked, kTransposed };
+enum class Mainloop { kStreaming, kTiled, kBlocked, kTransposed, kExperts };
 
 /// One compiled form of a mainloop.
 struct Variant {
@@ -28,8 +28,11 @@ struct Variant {
   int tokens;
   /// The type of x that it reads. Others are staged as f32.
   Real input = Real::kF32;
-  /// Whether its token can choose an expert.
-  bool takes_stack = false;
+
+  /// Whether it takes a stack's rows sorted by expert.
+  bool sorts() const { return mainloop == Mainloop::kExperts && tokens > 1; }
+  /// The local memory in which a work-item of `kernels/panel.cl` leaves its sums.
+  int item_sums_bytes() const { return tokens * lanes * int{sizeof(float)}; }
 };
 
 inline constexpr std::array kVariants = {
@@ -38,15 +41,17 @@ inline constexpr std::array kVariants = {
     Variant{"gpu-streaming-1", Mainloop::kStreaming, false, 4, 1},
     Variant{"gpu-streaming-4", Mainloop::kStreaming, false, 4, 4},
     Variant{"gpu-streaming-8", Mainloop::kStreaming, false, 4, 8},
-    // Apart from `gpu-streaming-1`, whose speed leaves no register for an expert's address.
-    Variant{"gpu-experts", Mainloop::kStreaming, false, 4, 1, Real::kF32, true},
     Variant{"gpu-tiled", Mainloop::kTiled, false, 1, 64},
-    Variant{"cpu-streaming", Mainloop::kStreaming, true, 16, 1, Real::kF32, true},
+    Variant{"cpu-streaming", Mainloop::kStreaming, true, 16, 1},
     Variant{"cpu-blocked", Mainloop::kBlocked, true, 16, 96},
     Variant{"gpu-transposed-1", Mainloop::kTransposed, false, 4, 1},
     Variant{"gpu-transposed-4", Mainloop::kTransposed, false, 4, 4},
     Variant{"cpu-transposed-4", Mainloop::kTransposed, true, 16, 4},
     Variant{"cpu-transposed-16", Mainloop::kTransposed, true, 16, 16},
+    Variant{"gpu-experts", Mainloop::kExperts, false, 4, 1},
+    Variant{"gpu-experts-sorted", Mainloop::kExperts, false, 4, 8},
+    Variant{"cpu-experts", Mainloop::kExperts, true, 16, 1},
+    Variant{"cpu-experts-sorted", Mainloop::kExperts, true, 16, 4},
 };
 
 /// Chunks that the blocked mainloop decodes at once: 16 KB, half of a first-level cache.
@@ -81,7 +86,25 @@ struct Plan {
   std::int64_t x_columns = 0;
   /// The size of x after staging, or zero if the kernel reads x where it lies.
   std::int64_t staged_bytes = 0;
+  /// With a stack: the tiles of rows that `kernels/routing.cl` describes, the size of a sort that
+  /// the product keeps to itself, and that of the tokens' totals.
+  std::int64_t tiles = 0;
+  std::int64_t sort_bytes = 0;
+  std::int64_t totals_bytes = 0;
+
+  /// The three arrays lie in this order.
+  std::int64_t scratch_bytes() const { return staged_bytes + sort_bytes + totals_bytes; }
 };
+
+/// The columns of y, unless the product is transposed.
+std::int64_t result_columns(const Problem& problem, const Layout& layout);
+
+/// The size of a sorting plan's list of tiles, whoever holds it.
+std::int64_t tile_list_bytes(const Plan& plan);
+
+/// Whether a problem with a `top_k` is faster in one launch, whose work-groups each take a token's
+/// experts in turn, than with `Backend::finish` after it.
+bool should_combine(const Problem& problem, const Layout& layout, const Properties& device);
 
 /// The plan that `problem.plan` names, or the best one if it names none. Empty if it is not legal.
 std::optional<Plan> plan_product(const Problem& problem, const Layout& layout,

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "base/arithmetic.hpp"
+#include "opencl/experts.hpp"
 #include "opencl/launch.hpp"
 #include "opencl/transposed.hpp"
 #include "runtime/threads/thread_pool.hpp"
@@ -85,6 +86,7 @@ class PreparedWeights final : public Prepared {
            device_.most_items, device_.local_bytes);
     }
     transposed_ = std::make_shared<TransposedKernels>(session_, layout_, device_);
+    experts_ = std::make_shared<ExpertKernels>(session_, layout_, device_);
     const cl::CommandQueue queue = session_.queue();
     warm_up(queue);
     upload_panels(layout_, lowering, queue, weights_);
@@ -92,6 +94,11 @@ class PreparedWeights final : public Prepared {
       upload_sources(layout_, lowering.matrix().column_sources, queue, weights_);
     }
     check(queue.finish(), "finish preparing the weights");
+  }
+
+  void expect_stack() override {
+    is_stack_ = true;
+    experts_->build();
   }
 
   std::int64_t bytes() const override { return layout_.bytes(); }
@@ -123,6 +130,23 @@ class PreparedWeights final : public Prepared {
     return unpack(layout_, std::move(packed));
   }
 
+  bool can_gate(std::int64_t rows) const override {
+    return is_stack_ && rows / 2 % layout_.panel_rows == 0;
+  }
+
+  bool can_combine(const Problem& problem) const override {
+    return should_combine(problem, layout_, device_);
+  }
+
+  std::int64_t shared_sort_bytes(const Problem& problem, const Multiplicand& down,
+                                 const Problem& down_problem) const override {
+    const Plan plan = plan_or_fail(problem);
+    // This back end makes no groups.
+    const Plan down_plan = static_cast<const PreparedWeights&>(down).plan_or_fail(down_problem);
+    const bool are_alike = plan.variant == down_plan.variant && kVariants[plan.variant].sorts();
+    return are_alike ? tile_list_bytes(plan) : 0;
+  }
+
   std::vector<std::string> plans(const Problem& problem) const override {
     if (problem.is_transposed) transposed_->build();
     const std::vector<std::string_view> names = plan_names(problem, layout_, device_);
@@ -131,27 +155,31 @@ class PreparedWeights final : public Prepared {
 
   std::int64_t workspace_bytes(const Problem& problem) const override {
     if (problem.is_transposed) transposed_->build();
-    const std::int64_t staged_bytes = plan_or_fail(problem).staged_bytes;
-    return staged_bytes == 0 ? 0 : staged_bytes + kStagedAlignment - 1;
+    const std::int64_t bytes = plan_or_fail(problem).scratch_bytes();
+    return bytes == 0 ? 0 : bytes + kStagedAlignment - 1;
   }
 
   void multiply(const Problem& problem, const Operands& operands) const override {
     const Plan plan = plan_or_fail(problem);
     const cl::CommandQueue queue = session_.queue(operands.stream);
     Place x = place_of(session_, operands.x, "x", Access::kRead);
-    const Result result = result_of(problem.stack, operands);
+    const Result result = result_of(operands);
+    Place scratch;
+    if (plan.scratch_bytes() > 0) {
+      scratch = place_of(session_, operands.workspace, "the workspace");
+      scratch.offset = round_up(scratch.offset, kStagedAlignment);
+    }
     if (plan.staged_bytes > 0) {
-      Place staged = place_of(session_, operands.workspace, "the workspace");
-      staged.offset = round_up(staged.offset, kStagedAlignment);
       Problem staging = problem;
-      staging.m = divide_up(problem.m, static_cast<std::int64_t>(result.ending.repeats));
-      launch_stage(queue, x, staging, plan, staged);
-      x = std::move(staged);
+      if (problem.stack.experts > 0) staging.m = divide_up(problem.m, operands.repeats);
+      launch_stage(queue, x, staging, plan, scratch);
+      x = scratch;
+      scratch.offset += plan.staged_bytes;
     }
     if (problem.is_transposed) return transposed_->run(queue, plan, weights_, x, problem.m, result);
-    Geometry geometry = layout_.geometry;
-    if (problem.stack.experts > 0) geometry.rows = problem.stack.rows;
-    launch_product(queue, plan, geometry, x, problem.m, result);
+    if (problem.stack.experts > 0)
+      return experts_->run(plan, weights_, x, scratch, problem, operands, result);
+    launch_product(queue, plan, layout_.geometry, x, problem.m, result);
   }
 
   void dequantize(const Region& target, Real type, Stream stream) const override {
@@ -181,23 +209,14 @@ class PreparedWeights final : public Prepared {
   }
 
  private:
-  Result result_of(const Stack& stack, const Operands& operands) const {
+  Result result_of(const Operands& operands) const {
     Result result(session_, operands.y, operands.output, operands.y_stride, operands.residual);
     Ending& ending = result.ending;
     if (operands.bias != nullptr) {
       result.bias = session_.buffer(*operands.bias, "the bias", Access::kRead);
       ending.has_bias = 1;
       ending.bias_offset = operands.bias->offset;
-      ending.bias_stride = operands.bias_stride;
       ending.bias_type = operands.bias_type;
-    }
-    if (stack.experts > 0) {
-      result.experts = session_.buffer(*operands.experts, "the tensor of experts", Access::kRead);
-      ending.experts_offset = operands.experts->offset;
-      ending.index_bytes = operands.expert_bytes;
-      ending.expert_count = stack.experts;
-      ending.expert_bytes = stack.padded_rows() / layout_.panel_rows * layout_.geometry.panel_bytes;
-      ending.repeats = operands.repeats;
     }
     return result;
   }
@@ -222,7 +241,8 @@ class PreparedWeights final : public Prepared {
     for (std::size_t variant = 0; variant < kVariants.size(); ++variant) {
       const std::optional<WorkShape> shape = work_shape(kVariants[variant], layout_, device_);
       if (!shape || kVariants[variant].is_for_cpu != device_.is_cpu) continue;
-      if (kVariants[variant].mainloop == Mainloop::kTransposed) continue;
+      const Mainloop mainloop = kVariants[variant].mainloop;
+      if (mainloop == Mainloop::kTransposed || mainloop == Mainloop::kExperts) continue;
       kernels_[variant] = &build_kernel(variant, *shape);
       if (kernels_[variant]->most_items() < shape->items) return false;
     }
@@ -262,7 +282,7 @@ class PreparedWeights final : public Prepared {
     Kernel& kernel = built != nullptr ? *built : build_kernel(plan.variant, plan.shape);
     const auto launch = [&](const cl::NDRange& global, const cl::NDRange& local, auto... rest) {
       kernel.launch(queue, global, local, weights_, geometry, x.buffer, x.offset, m, result.y,
-                    result.bias, result.experts, result.residual, result.ending, rest...);
+                    result.bias, result.residual, result.ending, rest...);
     };
     // GPUs allow far more groups in the first dimension than in the second.
     const std::size_t items = plan.shape.items;
@@ -272,7 +292,8 @@ class PreparedWeights final : public Prepared {
       case Mainloop::kTiled: return launch(all_items, items);
       case Mainloop::kBlocked:
         return launch(cl::NDRange(plan.row_blocks, plan.token_blocks), {1, 1});
-      case Mainloop::kTransposed: return;  // `TransposedKernels` runs these.
+      case Mainloop::kTransposed:
+      case Mainloop::kExperts: return;  // `TransposedKernels` and `ExpertKernels` run these.
     }
   }
 
@@ -284,7 +305,9 @@ class PreparedWeights final : public Prepared {
   cl::Buffer weights_;
   Kernel& stage_;
   std::array<Kernel*, kVariants.size()> kernels_{};
-  /// These two are shared with clones, and built on first use.
+  bool is_stack_ = false;
+  /// These three are shared with clones, and built only for weights that need them.
+  std::shared_ptr<ExpertKernels> experts_;
   std::shared_ptr<TransposedKernels> transposed_;
   std::shared_ptr<std::atomic<Kernel*>> dequantize_ = std::make_shared<std::atomic<Kernel*>>();
 };

@@ -51,8 +51,11 @@ Source product_source(const Layout& layout, const Variant& variant, const WorkSh
       decoder(layout, variant.lanes).append(kResultText) + define("TOKENS", variant.tokens);
   switch (variant.mainloop) {
     case Mainloop::kStreaming:
-      text += define("INPUT", variant.input) + define("TAKES_STACK", variant.takes_stack);
+      text += define("INPUT", variant.input).append(kPanelText);
       return {"streaming", text.append(kStreamingText)};
+    case Mainloop::kExperts:
+      text += define("INPUT", variant.input).append(kPanelText);
+      return {"experts", text.append(kGateText).append(kRoutingText).append(kExpertsText)};
     case Mainloop::kTiled:
       return {"tiled", text.append(define("ROWS", shape.rows)).append(kTiledText)};
     case Mainloop::kTransposed:
@@ -69,7 +72,11 @@ Source dequantize_source(const Layout& layout) {
 
 Source stage_source() { return {"stage", numbers(1).append(kStageText)}; }
 
-Source finish_source() { return {"finish", numbers(1).append(kResultText).append(kFinishText)}; }
+Source finish_source() {
+  return {"finish", numbers(1).append(kResultText).append(kGateText).append(kFinishText)};
+}
+
+Source sort_source() { return {"sort_rows", numbers(1).append(kRoutingText).append(kSortText)}; }
 
 Source peak_source(const char* name, int lanes, int steps, int chains) {
   std::string text = numbers(lanes) + define("STEPS", steps) + define("CHAINS", chains);

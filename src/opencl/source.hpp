@@ -19,6 +19,7 @@ Source product_source(const Layout& layout, const Variant& variant, const WorkSh
 Source dequantize_source(const Layout& layout);
 Source stage_source();
 Source finish_source();
+Source sort_source();
 /// `name` is one of the kernels in `kernels/peak.cl`.
 Source peak_source(const char* name, int lanes, int steps, int chains);
 

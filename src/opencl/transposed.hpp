@@ -52,8 +52,8 @@ class TransposedKernels {
     const std::size_t totals_bytes = sizeof(float) * kChunk * kVariants[plan.variant].tokens;
     kernel.launch(queue, plan.row_blocks * plan.token_blocks * items, items, weights, geometry,
                   layout_.source_columns, layout_.sources_offset(), cl_int{layout_.has_sources},
-                  x.buffer, x.offset, plan.x_columns, m, result.y, result.bias, result.experts,
-                  result.residual, result.ending, cl::Local(plan.shape.local_bytes - totals_bytes));
+                  x.buffer, x.offset, plan.x_columns, m, result.y, result.bias, result.residual,
+                  result.ending, cl::Local(plan.shape.local_bytes - totals_bytes));
   }
 
   Session& session_;

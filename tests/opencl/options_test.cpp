@@ -1,7 +1,12 @@
 // Bias, accumulation, strides, stacks, transposed products and gates, called on the back end itself
 // in the work shapes of other devices. The products are small enough for Oclgrind, and exact.
 
+#include <gmock/gmock.h>
+
+#include <subtile/copy.hpp>
 #include <subtile/core/narrow_float.hpp>
+#include <subtile/moe.hpp>
+#include <subtile/quantize.hpp>
 
 #include "formats/codec.hpp"
 #include "opencl/layout.hpp"
@@ -154,6 +159,34 @@ void expect_same_rows(const Lowering& actual, const Lowering& expected) {
   }
 }
 
+/// Under each plan, against the CPU's back end. Expert 2 fills more than one tile of sorted rows.
+void expect_layer(Device device, const Corner& corner) {
+  const auto stack = [&](std::int64_t n, std::int64_t k) {
+    return synthesize(corner, 3 * n, k, Fill::kOrdinary).tensor().reshape({3, n, k});
+  };
+  std::vector<std::int32_t> chosen = {2, 2, 2, 0, -1, 3, 0, 2, 2, 2, 2, 2, 2, 2};
+  const auto run = [&](Device on, const std::string& plan) {
+    return values_of(moe(to(random({7, 40}, "f32"), on), prepare(stack(128, 40), on),
+                         prepare(stack(35, 64), on), to(view(chosen.data(), {7, 2}, "i32"), on),
+                         to(random({7, 2}, "f32", 1), on),
+                         {.gate_up_bias = to(random({3, 128}, "f16"), on),
+                          .down_bias = to(random({3, 35}, "f32"), on),
+                          .residual = to(random({7, 35}, "f32"), on),
+                          .gate_up_plan = plan,
+                          .down_plan = plan}));
+  };
+  const std::vector<float> expected = run(Device(), "");
+  const float largest =
+      std::abs(std::ranges::max(expected, {}, [](float y) { return std::abs(y); }));
+  const Explanation first = explain(empty({40}, "f32", device), prepare(stack(128, 40), device),
+                                    {.experts = empty({1}, "i32", device)});
+  for (const std::string& plan : first.plans) {
+    EXPECT_THAT(run(device, plan),
+                ::testing::Pointwise(::testing::FloatNear(1e-5F * largest), expected))
+        << plan;
+  }
+}
+
 class KernelOptions : public PosingTest {
  protected:
   static void expect_every_option(Device device, const Corner& corner) {
@@ -162,6 +195,7 @@ class KernelOptions : public PosingTest {
     const Stack stack{.experts = 2, .rows = 35};
     bench.expect_exact({.m = 6, .stack = stack}, {1, 0, -1, 1, 2, 1}, 4, 2);
     bench.expect_exact({.m = 3, .stack = stack}, {1, (std::int64_t{1} << 32) + 1, 0}, 8);
+    expect_layer(device, corner);
     // More rows than a small GPU's group or a CPU's step takes at once, and a ragged end.
     Bench(device, corner, 275, 40).expect_exact({.m = 5, .is_transposed = true});
 

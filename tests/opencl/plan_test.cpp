@@ -112,10 +112,25 @@ TEST(Plan, StacksAndTransposedProductsHaveTheirOwnKernels) {
     return plan_names(problem, layout_of(64, 256, device), device);
   };
   EXPECT_THAT(names({.m = 99, .stack = {2, 30}}, kGpu),
-              ElementsAre("gpu-experts", "cpu-streaming"));
-  EXPECT_THAT(names({.m = 99, .stack = {2, 30}}, kCpu), ElementsAre("cpu-streaming"));
+              ElementsAre("gpu-experts-sorted", "gpu-experts", "cpu-experts"));
+  EXPECT_THAT(names({.m = 99, .stack = {128, 30}}, kCpu),
+              ElementsAre("cpu-experts", "cpu-experts-sorted"));
   EXPECT_EQ(names({.m = 1, .is_transposed = true}, kGpu).front(), "gpu-transposed-1");
   EXPECT_EQ(names({.m = 99, .is_transposed = true}, kGpu).front(), "gpu-transposed-4");
+}
+
+TEST(Plan, RoutingWeightsAreAnEpilogueUnlessThatLeavesUnitsIdle) {
+  const auto combines = [](std::int64_t tokens, const Properties& device,
+                           bool is_invariant = false) {
+    return should_combine(
+        {.m = 8 * tokens, .is_batch_invariant = is_invariant, .stack = {128, 2048}, .top_k = 8},
+        layout_of(128 * 2048, 768, device), device);
+  };
+  for (const std::int64_t tokens : {1, 16, 1024}) {
+    EXPECT_TRUE(combines(tokens, kCpu));
+    EXPECT_EQ(combines(tokens, kGpu), tokens == 16);
+    EXPECT_TRUE(combines(tokens, kGpu, true));
+  }
 }
 
 TEST(Plan, BatchInvarianceLeavesOneKernelForEveryM) {

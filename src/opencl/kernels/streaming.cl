@@ -1,37 +1,5 @@
-// The product for few tokens: each weight is decoded in registers and used for TOKENS rows of x.
-//
-// A work-group takes one panel. A work-item takes LANES of its rows and one slice of k: every
-// `slices`-th chunk, so that the group as a whole reads the panel front to back. The slices' sums
-// meet in local memory, in a fixed order. On a CPU the group is a single work-item.
-//
-// x has type INPUT, and rows of whole chunks that start on multiples of 16 bytes.
-//
-// TAKES_STACK needs TOKENS to be 1. With a stack, `geometry.rows` counts one expert's rows.
-
-#define ITEMS_ACROSS (PANEL / LANES)
-#define IS_CPU_SHAPE (LANES > 4)
-#define INPUT_BYTES (INPUT == REAL_F32 ? 4 : 2)
-#define COLUMNS_A_LOAD (16 / INPUT_BYTES)
-// A CPU has no other work-item to run while a multiply-add waits for the one before it.
-#define CHAINS (IS_CPU_SHAPE ? 2 : 1)
-
-INLINE void load_columns(global const uchar* x, float* columns) {
-#if INPUT == REAL_F16
-  const uint4 pairs = *(global const uint4*)x;
-  vstore8(vload_half8(0, (const half*)&pairs), 0, columns);
-#elif INPUT == REAL_BF16
-  const uint4 pairs = *(global const uint4*)x;
-  float8 values;
-  values.even = as_float4(pairs << 16);
-  values.odd = as_float4(pairs & 0xFFFF0000u);
-  vstore8(values, 0, columns);
-#elif !IS_CPU_SHAPE
-  vstore4(*(global const float4*)x, 0, columns);
-#else  // A CPU broadcasts from memory for free, but from a register at the price of a shuffle.
-#pragma unroll
-  for (int i = 0; i < COLUMNS_A_LOAD; ++i) columns[i] = ((global const float*)x)[i];
-#endif
-}
+// The product for few tokens: a work-group runs `sum_panel` once, for TOKENS neighbouring rows of
+// x.
 
 kernel void streaming(global const uchar* restrict weights, Geometry geometry,
                       global const uchar* restrict x, ulong x_offset, ulong m, RESULT_PARAMETERS,
@@ -39,65 +7,23 @@ kernel void streaming(global const uchar* restrict weights, Geometry geometry,
   local float table[TABLE_SIZE];
   load_table(table);
 
-  const uint item = get_local_id(0);
-  const uint slices = get_local_size(0) / ITEMS_ACROSS;
   // Neighbouring groups share a panel, so that all but the first find it in the cache.
   const uint token_blocks = (m + TOKENS - 1) / TOKENS;
   const ulong first_token = (ulong)((uint)get_group_id(0) % token_blocks) * TOKENS;
   const ulong first_row = (ulong)((uint)get_group_id(0) / token_blocks) * PANEL;
-  uint first_chunk = item / ITEMS_ACROSS;
-  if (TAKES_STACK && ending.expert_count > 0) {
-    const long expert = expert_of(experts, ending, first_token);
-    weights += max(expert, 0L) * ending.expert_bytes;
-    if (expert < 0) first_chunk = geometry.chunks;  // The sums stay zero.
-    // x moves back, so that the token finds row `token / repeats` in its own place.
-    const uint x_row = (uint)first_token / (uint)ending.repeats;
-    x_offset -= (first_token - x_row) * geometry.chunks * CHUNK * INPUT_BYTES;
-  }
-  // The lane is set apart, so that the compiler sees one panel address for the whole group and can
-  // keep it out of the items' registers.
-  Rows rows = rows_at(weights, geometry, first_row, table);
-  rows.lane = item % ITEMS_ACROSS * LANES;
 
   global const uchar* x_rows[TOKENS];
-  Floats sum[TOKENS][CHAINS];
 #pragma unroll
   for (int t = 0; t < TOKENS; ++t) {
     const ulong token = first_token + t < m ? first_token + t : first_token;
     x_rows[t] = x + (x_offset + token * geometry.chunks * CHUNK * INPUT_BYTES);
-    sum[t][0] = sum[t][CHAINS - 1] = 0.0f;
   }
+  sum_panel(rows_at(weights, geometry, first_row, table), geometry.chunks, x_rows, sums);
 
-  for (uint chunk = first_chunk; chunk < (uint)geometry.chunks; chunk += slices) {
-    Group group;
-    float columns[TOKENS][COLUMNS_A_LOAD];
-#pragma unroll
-    for (int column = 0; column < CHUNK; ++column) {
-      if (column % RUN == 0) group = group_at(rows, chunk, column);
-      const Floats weight = weight_at(rows, group, chunk, column);
-#pragma unroll
-      for (int t = 0; t < TOKENS; ++t) {
-        if (column % COLUMNS_A_LOAD == 0) {
-          load_columns(x_rows[t] + ((size_t)chunk * CHUNK + column) * INPUT_BYTES, columns[t]);
-        }
-        sum[t][column % CHAINS] += weight * columns[t][column % COLUMNS_A_LOAD];
-      }
-    }
-  }
-
-  // As floats, `sums` is [TOKENS][slices][PANEL].
-#pragma unroll
-  for (int t = 0; t < TOKENS; ++t) {
-    sums[t * get_local_size(0) + item] = CHAINS == 1 ? sum[t][0] : sum[t][0] + sum[t][CHAINS - 1];
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  for (uint result = item; result < TOKENS * PANEL; result += get_local_size(0)) {
+  for (uint result = get_local_id(0); result < TOKENS * PANEL; result += get_local_size(0)) {
     const uint t = result / PANEL;
     const uint lane = result % PANEL;
     if (first_token + t >= m || first_row + lane >= geometry.rows) continue;
-    local const float* parts = (local const float*)sums + t * slices * PANEL + lane;
-    float total = 0.0f;
-    for (uint slice = 0; slice < slices; ++slice) total += parts[slice * PANEL];
-    store_result(RESULT, first_token + t, first_row + lane, total);
+    store_result(RESULT, first_token + t, first_row + lane, panel_total(sums, t, lane));
   }
 }
