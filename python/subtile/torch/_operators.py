@@ -353,7 +353,7 @@ def run_experts(
             operands[0].is_captured = operands[1].is_captured = True
         is_negated = any(each is not None and each.is_neg() for each in (x, routing, *biases))
         if not (is_negated or _count_dispatch_modes() or _tracing_state()):
-            return _launch_moe(x, *operands, *rest)
+            return _launch_moe(x, operands[0], operands[1], *rest)
     y: torch.Tensor = moe(x, *handles, *rest)
     return y
 
