@@ -2,6 +2,7 @@ set(sources
   bit_stream.cpp
   safetensors/bitsandbytes.cpp
   elements.cpp
+  quantize/feedback_search.cpp
   quantize/host.cpp
   quantize/importance.cpp
   safetensors/array_codec.cpp

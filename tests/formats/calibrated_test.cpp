@@ -1,6 +1,7 @@
 // `quantize` with an importance for each column, and with the covariance of x.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -15,10 +16,13 @@ namespace {
 using testing::HasSubstr;
 
 constexpr int kColumns = 256;
+constexpr std::array kSearchedFormats{"q4_0",   "q4_1",  "q5_0",    "q5_1",     "q2_k",
+                                      "q3_k",   "q4_k",  "q5_k",    "q6_k",     "iq4_nl",
+                                      "iq4_xs", "nvfp4", "int4g32", "uint3g40", "nf4g32"};
 
 /// The covariance of an x whose neighbouring columns correlate, and whose columns differ in size.
-Floats covariance_of(int columns, float correlation, int phase = 0) {
-  const auto size_of_column = [&](int k) { return (k + phase) % 8 == 0 ? 10.0F : 1.0F; };
+Floats covariance_of(int columns, float correlation, int phase = 0, float largest = 10) {
+  const auto size_of_column = [&](int k) { return (k + phase) % 8 == 0 ? largest : 1.0F; };
   Floats covariance;
   for (int i = 0; i < columns; ++i) {
     for (int j = 0; j < columns; ++j) {
@@ -55,8 +59,7 @@ TEST(Importance, LowersTheErrorOfTheColumnsThatMatter) {
   const Floats covariance = covariance_of(kColumns, 0);
   const Tensor importance = dense({kColumns}, diagonal_of(covariance, kColumns));
   const Tensor weights = random({4, kColumns}, "f32");
-  for (const char* name : {"q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k",
-                           "iq4_nl", "iq4_xs", "nvfp4", "int4g32", "uint3g40", "nf4g32"}) {
+  for (const char* name : kSearchedFormats) {
     EXPECT_LT(loss(quantize(weights, name, {.importance = importance}), weights, covariance),
               0.85 * loss(quantize(weights, name), weights, covariance))
         << name;
@@ -82,6 +85,23 @@ TEST(Covariance, LowersTheProductsErrorInEveryFormat) {
     EXPECT_EQ(fed.format(), format);
     EXPECT_LT(loss(fed, weights, covariance), 0.8 * loss(plain, weights, covariance))
         << format.name();
+  }
+}
+
+// Where neighbours correlate by ρ, feedback leaves 1 − ρ² of the rounding error. Under scales that
+// were fitted before it moved the values, that error is up to 1.4 times a search's.
+TEST(Covariance, KeepsWhatTheSearchForScalesGains) {
+  constexpr float kCorrelation = 0.7F;
+  const Floats covariance = covariance_of(kColumns, kCorrelation, 0, 1);
+  const Tensor weights = random({32, kColumns}, "f32");
+  for (const char* name : kSearchedFormats) {
+    const Tensor searched =
+        quantize(weights, name, {.importance = dense({kColumns}, Floats(kColumns, 1))});
+    const Tensor fed =
+        quantize(weights, name, {.covariance = dense({kColumns, kColumns}, covariance)});
+    EXPECT_LT(loss(fed, weights, covariance),
+              1.12 * (1 - kCorrelation * kCorrelation) * loss(searched, weights, covariance))
+        << name;
   }
 }
 
@@ -148,16 +168,20 @@ TEST(Calibration, GivesEachExpertItsOwnOnAnyThreadsAndDevice) {
 }
 
 TEST(Calibration, HoldsEveryFormatsWholeRange) {
-  const Tensor importance = dense({kColumns}, diagonal_of(covariance_of(kColumns, 0), kColumns));
+  const Floats covariance = covariance_of(kColumns, 0.5F);
+  const std::array<QuantizeOptions, 2> options{
+      {{.importance = dense({kColumns}, diagonal_of(covariance, kColumns))},
+       {.covariance = dense({kColumns, kColumns}, covariance)}}};
   for (const Format& format : quantizers()) {
     for (const float size : {format.codec().traits().range.highest, 1e-41F, 0.0F}) {
       Floats values = values_of(random({2, kColumns}, "f32"));
       for (float& value : values) value = std::clamp(value / 2, -1.0F, 1.0F) * size;
-      const Floats back =
-          values_of(quantize(dense({2, kColumns}, values), format, {.importance = importance}));
-      EXPECT_TRUE(
-          std::ranges::all_of(back, [&](float x) { return std::abs(x) <= 2.0 * size + 1e-5; }))
-          << format.name() << " " << size;
+      for (const QuantizeOptions& each : options) {
+        const Floats back = values_of(quantize(dense({2, kColumns}, values), format, each));
+        EXPECT_TRUE(
+            std::ranges::all_of(back, [&](float x) { return std::abs(x) <= 2.0 * size + 1e-5; }))
+            << format.name() << " " << size << " " << each.covariance.has_value();
+      }
     }
   }
 }

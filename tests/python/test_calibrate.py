@@ -109,6 +109,10 @@ def divergence(path, dense, report):
 )
 def test_writes_the_same_formats_with_nearer_outputs(tmp_path, device, kind, suffix, format):
     dense = make_granite() if kind == "granitemoe" else make_dense(kind)
+    if suffix and not dense.config.tie_word_embeddings:
+        # Both sides round this table plainly, and that alone would be half of their divergence.
+        table = dense.get_input_embeddings().weight.data
+        table.copy_(torch.from_dlpack(subtile.dequantize(subtile.quantize(table, format))))
     source, ours, plain = (tmp_path / f"{name}{suffix}" for name in ("source", "ours", "plain"))
     (write_gguf if suffix else write_folder)(dense, source)
     report = calibrate(source, ours, format, TEXT, context=CONTEXT, device=device)
@@ -121,15 +125,33 @@ def test_writes_the_same_formats_with_nearer_outputs(tmp_path, device, kind, suf
     assert sorted(tmp_path.iterdir()) == [ours, plain, source]
 
 
-@pytest.mark.parametrize("size", [1e-3, 1e4])
-def test_first_tokens_count_alike_at_any_size(size):
+@pytest.mark.parametrize(("size", "share"), [(1e-3, 0.25), (1e4, 0.33)])
+def test_first_tokens_count_alike_at_any_size(size, share):
     x = torch.zeros(1000, 2)
     x[1:, 0], x[0, 1] = 1, size
     moments = Moments.zeros(1, 2, x.device)
     moments.add(x)
     moments.add_sinks(x[:1])
-    others, first = moments.covariance()[0].diagonal()
-    assert 0.25 < first / others < 0.35
+    others, first = moments.sums[0].diagonal()
+    assert first / others == pytest.approx(share, abs=0.001)
+
+
+def test_a_short_text_does_not_push_errors_to_where_other_texts_look():
+    """Two texts share eight strong directions, and each has weaker ones of its own."""
+    torch.manual_seed(0)
+    shared, weights = torch.randn(8, 256) / 2, torch.randn(64, 256)
+    own, other = (
+        torch.randn(512, 8) @ shared + 0.2 * torch.randn(512, 128) @ torch.randn(128, 256)
+        for _ in range(2)
+    )
+    moments = Moments.zeros(1, 256, own.device)
+    moments.add(own)
+
+    def error(covariance):
+        rounded = subtile.dequantize(subtile.quantize(weights, "q4_0", covariance=covariance))
+        return ((torch.from_dlpack(rounded) - weights) @ other.T).square().sum()
+
+    assert error(moments.covariance()[0]) < 0.9 * error(own.T @ own)
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 # Sums are symmetric, so each panel of so many columns is summed only from the diagonal down.
 _PANEL = 256
-# The share of the mean variance that is added to each, for as many tokens as columns.
-_DAMPING = 0.6
+# With as many tokens as columns, each variance grows by so many times itself and the median one.
+_OWN_DAMPING, _MEDIAN_DAMPING = 1.4, 2.4
 # A token's squared norm counts as at most so many times the median.
 _LARGEST_TOKEN = 64
 # The trace that first tokens add, over that of the others.
@@ -59,11 +59,13 @@ class Moments:
         """`[E, K, K]`, in any unit. It is zero for an expert that no token reached."""
         result = self.sums[experts].tril()
         result += result.tril(-1).mT
-        # With few tokens to a column, the feedback would fit the text's accidents and push errors
-        # into directions that other texts use. So it is damped more than `quantize` damps it.
+        # Feedback pushes errors into the directions that the text does not use, and other texts do.
+        # So it is damped far more than `quantize` damps it, and as a sample's noise grows.
         variances = result.diagonal(dim1=1, dim2=2)
         tokens = variances.new_tensor(self.tokens[experts]).clamp(min=1)[:, None]
-        variances += variances.mean(1, keepdim=True) * (_DAMPING * result.shape[-1] / tokens)
+        median = variances.median(1, keepdim=True).values
+        noise = (result.shape[-1] / tokens).sqrt()
+        variances += noise * (_OWN_DAMPING * variances + _MEDIAN_DAMPING * median)
         return result
 
 
