@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <type_traits>
+#include <vector>
 
 #include <subtile/core/narrow_float.hpp>
 
@@ -40,6 +41,19 @@ void read_numbers(std::span<const std::byte> bytes, std::int64_t first, int /*bi
   for (std::size_t i = 0; i < values.size(); ++i) {
     values[i] = static_cast<float>(load_at<Number>(bytes, first + i));
   }
+}
+
+// Most models come as f16, whose subnormals keep a compiler from vectorising its decoder.
+template <>
+void read_numbers<half_t>(std::span<const std::byte> bytes, std::int64_t first, int /*bits*/,
+                          std::span<float> values) {
+  static const std::vector<float> by_bits = [] {
+    std::vector<float> all(1 << 16);
+    for (std::uint32_t bits = 0; bits < all.size(); ++bits) all[bits] = half_t::from_bits(bits);
+    return all;
+  }();
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = by_bits[load_at<std::uint16_t>(bytes, first + i)];
 }
 
 template <class Number>

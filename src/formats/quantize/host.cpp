@@ -52,11 +52,12 @@ struct Iq4Levels {
 
   static lanes::Floats nearest(lanes::Floats x) {
     using namespace lanes;
-    const Floats halves = smaller(larger(x + x, splat(-kHalves)), splat(kHalves - 1));
-    Integers below = __builtin_convertvector(halves, Integers);
-    below += __builtin_convertvector(below, Floats) > halves;  // A true comparison is −1.
-    const float* const levels = &kByHalves[kHalves];
-    return Floats{levels[below[0]], levels[below[1]], levels[below[2]], levels[below[3]]};
+    const Floats halves = smaller(larger(x + x + kHalves, splat(0)), splat(2 * kHalves - 1));
+    // Two wide moves out of the vector are cheaper than four narrow ones.
+    const auto pairs =
+        std::bit_cast<std::array<std::uint64_t, 2>>(__builtin_convertvector(halves, Integers));
+    const auto level = [](std::uint64_t place) { return kByHalves[place & 0xFFFFFFFF]; };
+    return Floats{level(pairs[0]), level(pairs[0] >> 32), level(pairs[1]), level(pairs[1] >> 32)};
   }
 };
 
@@ -64,7 +65,7 @@ bool is_iq4(const TableLevels& levels) {
   return levels.lowest == kIq4Levels.front() && levels.highest == kIq4Levels.back();
 }
 
-// `Fitter` finds these two overloads through its group's type. With its 32 trials, the weighted
+// `Fitter` finds these two overloads through its group's type. The weighted
 // search is most of the time that IQ4 takes.
 float search_scale(const WeightedGroup& group, const TableLevels& levels, float guess,
                    const Search& search) {
@@ -132,7 +133,7 @@ Search integer_search(int bits, std::int64_t group) {
 
 Search weighted_search(const Quantizer& quantizer) {
   Search search = quantizer.search;
-  search.trials = 16;
+  search.trials = quantizer.encoding.values == Values::kTable ? 12 : 16;
   search.from = 0.85F;
   search.to = 1.15F;
   return search;
