@@ -19,7 +19,7 @@ from subtile.calibrate import calibrate
 from subtile.calibrate.__main__ import main
 from subtile.calibrate._covariance import Moments
 
-LETTERS = [chr(code) for code in range(33, 127)] + ["Ġ", "Ċ", "ab"]
+LETTERS = [chr(code) for code in range(33, 127)] + ["Ġ", "Ċ", "ab", "cd"]
 CONTEXT = 64
 WORDS = ["the", "kettle", "boils", "water", "when", "a", "current", "heats", "its", "coil."]
 TEXT = " ".join(random.Random(0).choices(WORDS, k=400))
@@ -27,7 +27,7 @@ TEXT = " ".join(random.Random(0).choices(WORDS, k=400))
 
 def make_tokenizer():
     vocabulary = {letter: index for index, letter in enumerate(LETTERS)}
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [("a", "b")]))
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [("a", "b"), ("c", "d")]))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend)
 
@@ -40,6 +40,8 @@ def write_folder(model, path):
 
 def write_gguf(model, path):
     architecture, config = model.config.model_type, model.config
+    if architecture == "granitemoe":
+        pytest.importorskip("transformers", minversion="5.27")  # 5.17 cannot read its tokenizer.
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
@@ -58,7 +60,7 @@ def write_gguf(model, path):
         writer.add_logit_scale(config.logits_scaling)
     writer.add_tokenizer_model("gpt2")
     writer.add_token_list(LETTERS)
-    writer.add_token_merges(["a b"])
+    writer.add_token_merges(["a b", "c d"])
     for name, tensor in converted(model, architecture):
         data = tensor.detach().contiguous().numpy()
         if name.endswith(("attn_q.weight", "attn_k.weight")):

@@ -125,8 +125,8 @@ class SortedLevels {
   }
 
   std::vector<float> values() const {
-    std::vector<float> values;
-    for (const Level& level : levels_) values.push_back(level.value);
+    std::vector<float> values(levels_.size());
+    std::ranges::transform(levels_, values.begin(), &Level::value);
     return values;
   }
 
