@@ -64,11 +64,12 @@ __global__ void read_weights(const uint4* vectors, unsigned count, unsigned* res
   if (bits == 1) *result = bits;
 }
 
-/// Stands for RoPE, during which memory is idle.
-__global__ void touch(unsigned* words) {
+/// Stands for RoPE, during which memory is idle. It leaves the first token's Q in L2.
+__global__ void touch(uint4* q) {
   ptx::griddepcontrol_launch_dependents();
   ptx::griddepcontrol_wait();
-  ++words[blockIdx.x * blockDim.x + threadIdx.x];
+  uint4& vector = q[blockIdx.x * blockDim.x + threadIdx.x];
+  vector = {vector.y, vector.z, vector.w, vector.x};
 }
 
 char* allocate_numbers(std::size_t bytes) {
@@ -89,8 +90,7 @@ class Bench {
     share_multiprocessor(touch);
     const double bare = time_chain([](cudaStream_t, int) {});
     const double touched = time_chain([&](cudaStream_t stream, int) { queue_touch(stream); });
-    std::printf("a kernel that only increments a vector adds %.2f us to the chain\n",
-                touched - bare);
+    std::printf("a kernel that only loads and stores adds %.2f us to the chain\n", touched - bare);
   }
 
   void run(const Shape& shape) {
@@ -175,11 +175,14 @@ class Bench {
         const int blocks = splits * problem.sequences * kKvHeads *
                            divide_up(group_queries(problem), tile_queries(mainloop));
         const bool has_work = splits * tile_cells(mainloop, kHeadSize) <= problem.cells;
-        const bool is_busy = 4 * blocks > device_.multiprocessors || problem.cells <= 512;
-        return has_work && is_busy && (splits == 1 || blocks <= 2 * device_.multiprocessors);
+        const bool is_busy = 4 * blocks > device_.multiprocessors || problem.cells <= 256;
+        return has_work && is_busy &&
+               (splits == 1 ||
+                blocks <= (mainloop == Mainloop::kDecode ? 2 : 1) * device_.multiprocessors);
       };
       for (const Mainloop mainloop : {Mainloop::kMma, Mainloop::kWgmma}) {
         if (mainloop == Mainloop::kWgmma && !device_.is_hopper) continue;
+        if (mainloop == Mainloop::kMma && device_.is_hopper && splits > 1) continue;
         if (group_queries(problem) >= 32 && is_near(mainloop)) plans.push_back({mainloop, splits});
       }
       if (group_queries(problem) > 256 || !is_near(Mainloop::kDecode)) continue;
@@ -187,9 +190,11 @@ class Bench {
         for (const int prefetch : {1, 2}) {
           if (prefetch > 1 && splits * warps * 16 >= problem.cells) continue;
           const bool can_cluster = splits > 1 && splits <= device_.max_cluster;
-          if (can_cluster) plans.push_back({Mainloop::kDecode, splits, true, warps, prefetch});
-          if (can_cluster && problem.cells <= 2048) continue;
-          plans.push_back({Mainloop::kDecode, splits, false, warps, prefetch});
+          if (can_cluster)
+            plans.push_back(
+                {.splits = splits, .is_clustered = true, .warps = warps, .prefetch = prefetch});
+          if (can_cluster && problem.cells <= 1024) continue;
+          plans.push_back({.splits = splits, .warps = warps, .prefetch = prefetch});
         }
       }
     }
@@ -205,7 +210,9 @@ class Bench {
     check(cudaLaunchKernelEx(&config, kernel, values...));
   }
 
-  void queue_touch(cudaStream_t stream) const { queue(stream, 6, touch, scratch_); }
+  void queue_touch(cudaStream_t stream) const {
+    queue(stream, 4, touch, reinterpret_cast<uint4*>(q_));
+  }
 
   /// The time of a layer of the chain, which ends with `finish(stream, layer)`.
   template <typename Finish>
@@ -256,7 +263,7 @@ int main(int count, char** arguments) {
   Bench bench(count > 1 && arguments[1] == std::string_view("--sweep"));
   constexpr Type kTypes[] = {Type::kF16, Type::kQ8_0, Type::kQ4_0};
   bench.run({.sequences = 1, .tokens = 1, .cells = 256, .padding = 192});
-  for (const int cells : {256, 512, 1024, 2048, 32768}) bench.run({1, 1, cells});
+  for (const int cells : {256, 512, 1024, 2048, 4096, 32768}) bench.run({1, 1, cells});
   for (const Type type : kTypes) bench.run({1, 1, 8448, type, false, 192});
   bench.run({1, 1, 256, Type::kQ8_0});
   for (const int cells : {256, 2048}) bench.run({16, 1, cells});
@@ -266,5 +273,6 @@ int main(int count, char** arguments) {
   }
   for (const int cells : {512, 2048}) bench.run({1, 512, cells});
   for (const Type type : kTypes) bench.run({1, 512, 8192, type});
+  bench.run({1, 128, 8192, Type::kQ8_0});
   bench.run({1, 8192, 8192});
 }

@@ -122,12 +122,15 @@ class Attention : public testing::Gpu {
   std::vector<Plan> plans(const Problem& problem) const {
     const int most_warps = max_decode_warps(padded_head_size(problem));
     std::vector<Plan> all = {choose_plan(problem, device_),
-                             {.mainloop = Mainloop::kDecode, .prefetch = 2},
+                             {.mainloop = Mainloop::kDecode, .prefetch = 1},
                              {.mainloop = Mainloop::kDecode, .splits = 19, .warps = most_warps},
                              {.mainloop = Mainloop::kMma},
                              {.mainloop = Mainloop::kMma, .splits = 3}};
+    if (is_packed(problem.k.type) || is_packed(problem.v.type)) {
+      all.push_back({.mainloop = Mainloop::kMma, .splits = 2, .dequantizes = true});
+    }
     if (!device_.is_hopper) return all;
-    for (const int splits : {2, device_.max_cluster}) {
+    for (const int splits : {2, std::min(4, device_.max_cluster), device_.max_cluster}) {
       all.push_back({.mainloop = Mainloop::kDecode, .splits = splits, .is_clustered = true});
     }
     for (const int splits : {1, 2}) all.push_back({.mainloop = Mainloop::kWgmma, .splits = splits});
@@ -166,6 +169,7 @@ TEST_F(Attention, KeysAndValuesDiffer) {
   expect_right({.tokens = 5, .key_size = 72, .value_size = 40});
   expect_right({.tokens = 5, .key_size = 192, .value_size = 128});
   expect_right({.tokens = 5, .k = Type::kQ8_0, .v = Type::kF16});
+  expect_right({.tokens = 5, .key_size = 72, .value_size = 64, .v = Type::kQ4_0});
   expect_right({.tokens = 5,
                 .heads = 6,
                 .kv_heads = 3,
@@ -234,6 +238,11 @@ TEST_F(Attention, SinksSoftCapAndAlibi) {
   }
 }
 
+TEST_F(Attention, WholePrompts) {
+  expect_right(
+      {.tokens = 300, .cells = 1100, .heads = 4, .kv_heads = 1, .key_size = 64, .k = Type::kQ8_0});
+}
+
 TEST_F(Attention, EachTypeOfQueryAndOutput) {
   expect_right({.tokens = 6, .q = Type::kF16, .out = Type::kBf16});
   expect_right({.tokens = 6, .q = Type::kBf16, .out = Type::kF16});
@@ -249,7 +258,7 @@ TEST_F(Attention, ScalesThatAreNotPositive) {
 }
 
 TEST_F(Attention, WaitsForTheKernelThatWritesItsInputs) {
-  Trial trial({.tokens = 4});
+  Trial trial({.tokens = 4, .v = Type::kQ8_0});
   const Problem& problem = trial.problem;
   for (const Operand& operand : {problem.q, problem.k, problem.v}) {
     const size_t bytes = operand.sequence_stride;

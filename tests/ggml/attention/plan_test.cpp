@@ -15,7 +15,7 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr DeviceProperties kH100{.multiprocessors = 132, .is_hopper = true, .max_cluster = 16};
+constexpr DeviceProperties kH100{.multiprocessors = 132, .is_hopper = true, .max_cluster = 8};
 constexpr DeviceProperties kH100Slice{.multiprocessors = 14, .is_hopper = true, .max_cluster = 4};
 constexpr DeviceProperties kA100{.multiprocessors = 108};
 
@@ -78,7 +78,7 @@ TEST(AttentionPlan, TheWorkspaceDoesNotGrowWithTheCache) {
 }
 
 TEST(AttentionPlan, ATokenSplitsALongCacheOverMostOfTheCard) {
-  const Problem problem = llama(1, 8448);
+  const Problem problem = llama(1, 32768);
   for (const DeviceProperties& device : {kH100, kA100}) {
     const Plan plan = choose_plan(problem, device);
     EXPECT_EQ(plan.mainloop, Mainloop::kDecode);
@@ -97,6 +97,13 @@ TEST(AttentionPlan, ATokenWithAShortCacheTakesOneLaunchOnHopper) {
 TEST(AttentionPlan, APromptThatFillsTheCardIsNotSplit) {
   EXPECT_EQ(plan_name(choose_plan(llama(512, 8192), kH100)), "wgmma");
   EXPECT_EQ(plan_name(choose_plan(llama(512, 8192), kA100)), "mma");
+}
+
+TEST(AttentionPlan, OnlyAPromptCopiesAPackedCacheAndOnlyASmallOne) {
+  EXPECT_TRUE(choose_plan(llama(512, 8192, Type::kQ8_0), kH100).dequantizes);
+  EXPECT_FALSE(choose_plan(llama(512, 131072, Type::kQ8_0), kH100).dequantizes);
+  EXPECT_FALSE(choose_plan(llama(1, 8192, Type::kQ8_0), kH100).dequantizes);
+  EXPECT_FALSE(choose_plan(llama(512, 8192), kH100).dequantizes);
 }
 
 TEST(AttentionRefusal, AcceptsEachTypeOfCache) {
@@ -118,6 +125,7 @@ TEST(AttentionRefusal, NamesTheCause) {
   EXPECT_THAT(refusal_after([](Problem& p) { p.v.type = Type::kBf16; }), HasSubstr("bf16"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.key_size = 576; }), HasSubstr("over 256"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.k.row_stride += 2; }), HasSubstr("16 bytes"));
+  EXPECT_THAT(refusal_after([](Problem& p) { p.k.row_stride <<= 32; }), HasSubstr("32 bits"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.mask.sequences = 2; }), HasSubstr("mask"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.tokens = 1 << 20; }), HasSubstr("too many"));
 }

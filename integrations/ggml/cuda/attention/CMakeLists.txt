@@ -6,7 +6,7 @@ set_target_properties(subtile_attention_plan PROPERTIES CXX_VISIBILITY_PRESET hi
 
 if(SUBTILE_CUDA)
   add_library(subtile_attention STATIC
-    attention.cu kernels/decode.cu kernels/mma_prompt.cu kernels/wgmma_prompt.cu)
+    attention.cu kernels/decode.cu kernels/dequantize.cu kernels/mma_prompt.cu kernels/wgmma_prompt.cu)
   target_link_libraries(subtile_attention PUBLIC subtile_attention_plan CUDA::cudart_static)
   # CMake knows nvcc's flag for C++20 only from 3.25.2 on.
   target_compile_options(subtile_attention PUBLIC

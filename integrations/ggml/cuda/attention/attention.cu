@@ -72,16 +72,17 @@ __global__ void merge_splits(const __grid_constant__ Arguments arguments) {
     for (int i = 0; i < kBatch; ++i) {
       const int split = first + i;
       if (split < arguments.plan.splits)
-        parts[1 + i] = read_partial(rows + split * stride, threadIdx.x);
+        parts[1 + i] =
+            read_partial(rows + split * stride, arguments.padded_head_size / 4, threadIdx.x);
     }
     total = merge(parts);
   }
   store_total(arguments.problem, blockIdx.x, sink, threadIdx.x, total);
 }
 
-Kernel kernel_of(Mainloop mainloop, int head_size, bool is_bf16, int warps) {
-  if (mainloop == Mainloop::kDecode) return decode_kernel(head_size, is_bf16, warps);
-  return (mainloop == Mainloop::kMma ? mma_kernel : wgmma_kernel)(head_size, is_bf16);
+Kernel kernel_of(Mainloop mainloop, int head_size, Type cache, int warps) {
+  if (mainloop == Mainloop::kDecode) return decode_kernel(head_size, cache, warps);
+  return (mainloop == Mainloop::kMma ? mma_kernel : wgmma_kernel)(head_size, cache == Type::kBf16);
 }
 
 Arguments arguments_of(const Problem& problem, const Plan& plan, const LaunchOptions& options) {
@@ -98,8 +99,9 @@ Arguments arguments_of(const Problem& problem, const Plan& plan, const LaunchOpt
           .workspace = options.workspace};
 }
 
-cudaError_t enqueue(const Kernel& kernel, dim3 grid, bool is_clustered, const Arguments& arguments,
-                    const LaunchOptions& options) {
+template <typename Parameter>
+cudaError_t enqueue(const KernelOf<Parameter>& kernel, dim3 grid, bool is_clustered,
+                    const Parameter& arguments, const LaunchOptions& options) {
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{.gridDim = grid,
                             .blockDim = dim3(kernel.threads),
@@ -115,6 +117,28 @@ cudaError_t enqueue(const Kernel& kernel, dim3 grid, bool is_clustered, const Ar
     attributes[config.numAttrs++].val.clusterDim = {grid.x, 1, 1};
   }
   return cudaLaunchKernelEx(&config, kernel.function, arguments);
+}
+
+/// Copies what is packed of the cache to `target`, and makes `problem` read it there.
+cudaError_t dequantize_cache(Problem& problem, char* target, const LaunchOptions& options) {
+  const auto redirect = [&](Operand& operand, int size) -> Dequantization::Part {
+    if (!is_packed(operand.type)) return {};
+    const Dequantization::Part part{operand, target, size};
+    const std::int64_t row = row_bytes(Type::kF16, size);
+    const std::int64_t cell = row * problem.kv_heads;
+    operand = {target, Type::kF16, cell, row, cell * problem.cells};
+    target += dequantized_bytes(problem, part.source, size);
+    return part;
+  };
+  const Dequantization job{
+      .parts = {redirect(problem.k, problem.key_size), redirect(problem.v, problem.value_size)},
+      .cells = problem.cells,
+      .kv_heads = problem.kv_heads};
+  const KernelOf<Dequantization> kernel = dequantize_kernel();
+  const int row_blocks = std::max(job.parts[0].size, job.parts[1].size) / kBlockElements;
+  const dim3 grid(divide_up(problem.cells * problem.kv_heads * row_blocks, kernel.threads),
+                  problem.sequences, 2);
+  return enqueue(kernel, grid, false, job, options);
 }
 
 }  // namespace
@@ -140,20 +164,19 @@ cudaError_t load_kernels(DeviceProperties& device) {
   };
   share_multiprocessor(summarize);
   share_multiprocessor(merge_splits);
+  share_multiprocessor(dequantize_kernel().function);
   for (const int head_size : {64, 128, kMaxHeadSize}) {
-    for (const bool is_bf16 : {false, true}) {
+    for (const Type cache : {Type::kF16, Type::kBf16, Type::kQ8_0}) {
       for (const Mainloop mainloop : {Mainloop::kDecode, Mainloop::kMma, Mainloop::kWgmma}) {
         if (mainloop == Mainloop::kWgmma && !device.is_hopper) continue;
-        const Kernel kernel = kernel_of(mainloop, head_size, is_bf16, max_decode_warps(head_size));
+        const Kernel kernel = kernel_of(mainloop, head_size, cache, max_decode_warps(head_size));
         note(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                   kernel.shared_bytes));
         // A prompt's kernel has a multiprocessor to itself, and reads a packed cache through L1.
         if (mainloop != Mainloop::kDecode || !device.is_hopper) continue;
         share_multiprocessor(kernel.function);
 
-        // Not every Hopper, nor every MIG slice of one, has room for a cluster of 16.
-        note(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeNonPortableClusterSizeAllowed,
-                                  1));
+        // Not every MIG slice of a Hopper has room for the largest cluster.
         const cudaLaunchConfig_t config{
             .gridDim = dim3(kMaxCluster),
             .blockDim = dim3(kernel.threads),
@@ -178,15 +201,20 @@ cudaError_t summarize_mask(const Problem& problem, void* summary, cudaStream_t s
 }
 
 cudaError_t launch(const Problem& problem, const Plan& plan, const LaunchOptions& options) {
-  const Arguments arguments = arguments_of(problem, plan, options);
+  Arguments arguments = arguments_of(problem, plan, options);
+  if (plan.dequantizes) {
+    char* const copy = static_cast<char*>(options.workspace) + partials_bytes(problem, plan);
+    const cudaError_t status = dequantize_cache(arguments.problem, copy, options);
+    if (status != cudaSuccess) return status;
+  }
   const int head_size = arguments.padded_head_size;
+  const Type cache = is_packed(problem.v.type) ? problem.v.type : problem.k.type;
   const dim3 grid(plan.splits, divide_up(arguments.queries, tile_queries(plan.mainloop)),
                   problem.sequences * problem.kv_heads);
-  const cudaError_t status =
-      enqueue(kernel_of(plan.mainloop, head_size, problem.k.type == Type::kBf16, plan.warps), grid,
-              plan.is_clustered, arguments, options);
-  if (status != cudaSuccess || workspace_bytes(problem, plan) == 0) return status;
-  return enqueue({merge_splits, problem.value_size / 4, 0},
+  const cudaError_t status = enqueue(kernel_of(plan.mainloop, head_size, cache, plan.warps), grid,
+                                     plan.is_clustered, arguments, options);
+  if (status != cudaSuccess || partials_bytes(problem, plan) == 0) return status;
+  return enqueue(Kernel{merge_splits, problem.value_size / 4, 0},
                  problem.sequences * problem.tokens * problem.heads, false, arguments, options);
 }
 

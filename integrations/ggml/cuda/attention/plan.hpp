@@ -19,7 +19,7 @@ struct DeviceProperties {
 };
 
 enum class Mainloop {
-  /// For few queries. Each warp takes its own cells, for the same 16 queries.
+  /// For few queries. Each warp takes its own cells, for the same 8 queries.
   kDecode,
   /// For prompts. Each warp takes its own queries, and multiplies with `mma.sync`.
   kMma,
@@ -34,10 +34,13 @@ struct Plan {
   /// Whether those blocks are a cluster, and merge their results through shared memory. Otherwise a
   /// second kernel merges them from the workspace. For `kDecode` on Hopper.
   bool is_clustered = false;
+  /// Whether a first kernel dequantises a packed cache into the workspace. For prompts, where each
+  /// tile of queries would otherwise decode it again.
+  bool dequantizes = false;
   /// The warps of a `kDecode` block: 4 or 8.
   int warps = 4;
   /// How many of its tiles a `kDecode` warp prefetches into L2 while the previous kernel runs.
-  int prefetch = 1;
+  int prefetch = 2;
 };
 
 /// The plan for a problem that has no `refusal`. It does not depend on the problem's pointers.

@@ -1,6 +1,7 @@
 #include "problem.hpp"
 
 #include <cstdint>
+#include <utility>
 
 #include "tiling.hpp"
 
@@ -36,6 +37,10 @@ const char* refusal(const Problem& p) {
       reinterpret_cast<std::uintptr_t>(p.out) % 16 != 0) {
     return "a row does not start on a multiple of 16 bytes";
   }
+  if (!std::in_range<std::uint32_t>(p.k.row_stride) ||
+      !std::in_range<std::uint32_t>(p.v.row_stride)) {
+    return "the cache's stride from cell to cell does not fit 32 bits";
+  }
   if (p.mask.heads < 0 || p.mask.heads > p.heads || p.mask.sequences < 1 ||
       p.mask.sequences > p.sequences) {
     return "the mask's heads or sequences do not fit Q's";
@@ -45,7 +50,7 @@ const char* refusal(const Problem& p) {
   constexpr std::int64_t kMaxGridExtent = 65535;
   const std::int64_t group = p.heads / p.kv_heads;
   const std::int64_t queries = group * p.tokens;
-  if (queries > kMaxGridExtent * kWarpQueries || group > 1 << 10 || p.heads > 1 << 15 ||
+  if (queries > kMaxGridExtent * kDecodeQueries || group > 1 << 10 || p.heads > 1 << 15 ||
       p.sequences > 1 << 15 || std::int64_t{p.sequences} * p.kv_heads > kMaxGridExtent ||
       queries * p.kv_heads * p.sequences > 1 << 28 || p.cells > 1 << 28) {
     return "there are too many queries, heads, sequences or cells";

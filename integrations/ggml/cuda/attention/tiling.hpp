@@ -10,6 +10,7 @@
 //     token   0    0    0    0    1    1
 //     head    0    1    2    3    0    1
 
+#include <cstddef>
 #include <cstdint>
 
 #include "plan.hpp"
@@ -19,11 +20,12 @@
 namespace subtile::attention {
 
 inline constexpr int kWarpSize = 32;
-/// The rows of one `mma`, which are the queries of a warp.
+/// The rows of one `mma`, which are the queries of a prompt's warp.
 inline constexpr int kWarpQueries = 16;
+inline constexpr int kDecodeQueries = 8;
 inline constexpr int kPromptQueries = 128;
 inline constexpr int kMinDecodeWarps = 4;
-inline constexpr int kMaxCluster = 16;
+inline constexpr int kMaxCluster = 8;
 inline constexpr int kMaxHeadSize = 256;
 
 /// The elements in a block of q8_0 or q4_0, and the bytes of such a block with its f16 scale.
@@ -54,7 +56,7 @@ constexpr int group_queries(const Problem& problem) {
 }
 
 constexpr int tile_queries(Mainloop mainloop) {
-  return mainloop == Mainloop::kDecode ? kWarpQueries : kPromptQueries;
+  return mainloop == Mainloop::kDecode ? kDecodeQueries : kPromptQueries;
 }
 
 /// The cells of one step of a mainloop. Heads of 256 leave registers and shared memory for half.
@@ -66,9 +68,24 @@ constexpr int tile_cells(Mainloop mainloop, int head_size) {
 /// With these, a decode block fits in the 99 KiB of shared memory that every card gives it.
 constexpr int max_decode_warps(int head_size) { return head_size == kMaxHeadSize ? 4 : 8; }
 
-/// A query's result over some of the cells is a row of vectors of four floats. The first holds the
-/// largest score and the sum of the weights, and the rest the weighted sums of V.
-SUBTILE_HOST_DEVICE constexpr int partial_vectors(int head_size) { return 1 + head_size / 4; }
+/// A query's result over some of the cells is a row of vectors of four floats: the weighted sums of
+/// V, and then a header with the largest score and the sum of the weights. In the workspace the
+/// header comes twice, so that stores fill whole sectors of 32 bytes.
+SUBTILE_HOST_DEVICE constexpr int partial_vectors(int head_size) { return head_size / 4 + 2; }
+
+/// The partial results, with which the workspace starts.
+constexpr std::size_t partials_bytes(const Problem& problem, const Plan& plan) {
+  if (plan.splits == 1 || plan.is_clustered) return 0;
+  return 4 * sizeof(float) * partial_vectors(padded_head_size(problem)) * plan.splits *
+         problem.sequences * problem.tokens * problem.heads;
+}
+
+/// The room for K or V in f16, or 0 if it is not packed. `size` is the length of its rows.
+constexpr std::size_t dequantized_bytes(const Problem& problem, const Operand& operand, int size) {
+  if (!is_packed(operand.type)) return 0;
+  return std::size_t{1} * row_bytes(Type::kF16, size) * problem.cells * problem.kv_heads *
+         problem.sequences;
+}
 
 inline constexpr int kSummaryCells = 128;
 

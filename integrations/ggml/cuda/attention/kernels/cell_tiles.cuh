@@ -66,8 +66,8 @@ __device__ inline std::int64_t summary_index(const QueryTile& queries, unsigned 
 template <int Cells>
 __device__ std::uint32_t visible_cells(const QueryTile& queries, int row,
                                        const CellTile<Cells>& tile) {
-  if (tile.is_whole) return ~0U;
   if constexpr (CellTile<Cells>::kIsSummarized) {
+    if (tile.is_whole) return ~0U;
     const MaskTile& summary = queries.arguments.summary[summary_index(queries, tile.first)];
     const int skipped_words = Cells == kSummaryCells ? 0 : tile.first % kSummaryCells / 32;
     return summary.visible[row][ptx::lane_id() % 4] >> 2 * skipped_words;

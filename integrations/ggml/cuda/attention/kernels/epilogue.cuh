@@ -22,8 +22,10 @@ struct Partial {
   __device__ Vec4 header() const { return {max, sum, 0, 0}; }
 };
 
-__device__ inline Partial read_partial(const Vec4* row, int vector) {
-  return {row[0][0], row[0][1], row[1 + vector]};
+/// `row` has `vectors` vectors of values.
+__device__ inline Partial read_partial(const Vec4* row, int vectors, int vector) {
+  const auto header = *reinterpret_cast<const Array<float, 2>*>(row + vectors);
+  return {header[0], header[1], row[vector]};
 }
 
 template <int Count>
@@ -43,10 +45,10 @@ __device__ Partial merge(const Partial (&parts)[Count]) {
 
 /// Merges vector `vector` of the values of `Count` partial results that lie `stride` vectors apart.
 template <int Count>
-__device__ Partial merge(const Vec4* rows, int stride, int vector) {
+__device__ Partial merge(const Vec4* rows, int stride, int vectors, int vector) {
   Partial parts[Count];
 #pragma unroll
-  for (int i = 0; i < Count; ++i) parts[i] = read_partial(rows + i * stride, vector);
+  for (int i = 0; i < Count; ++i) parts[i] = read_partial(rows + i * stride, vectors, vector);
   return merge(parts);
 }
 
@@ -90,22 +92,13 @@ __device__ inline Vec4* workspace_row(const Arguments& arguments, std::int64_t r
          (row * arguments.plan.splits + split) * partial_vectors(arguments.padded_head_size);
 }
 
-/// Stores a thread's share of one of its two rows as a partial result. If `is_even_first`, each 16
-/// columns of the sums hold the even elements and then the odd ones.
+/// Stores a thread's share of one of its two rows as a partial result.
 template <int HeadSize>
 __device__ void store_partial(Vec4* row, const Accumulator<float, HeadSize>& sums, int half,
-                              float max, float sum, bool is_even_first = false) {
+                              float max, float sum) {
   const int lane_in_row = ptx::lane_id() % 4;
-  if (lane_in_row == 0) row[0] = Partial{max, sum}.header();
-  if (is_even_first) {
-#pragma unroll
-    for (int step = 0; step < HeadSize / 16; ++step) {
-      const int at = 8 * step + 2 * half;
-      row[1 + 4 * step + lane_in_row] = {sums[at], sums[at + 4], sums[at + 1], sums[at + 5]};
-    }
-    return;
-  }
-  auto* const pairs = reinterpret_cast<Array<float, 2>*>(row + 1) + lane_in_row;
+  if (lane_in_row < 2) row[HeadSize / 4 + lane_in_row] = Partial{max, sum}.header();
+  auto* const pairs = reinterpret_cast<Array<float, 2>*>(row) + lane_in_row;
 #pragma unroll
   for (int group = 0; group < HeadSize / 8; ++group) {
     pairs[4 * group] = {sums[4 * group + 2 * half], sums[4 * group + 2 * half + 1]};
@@ -114,7 +107,7 @@ __device__ void store_partial(Vec4* row, const Accumulator<float, HeadSize>& sum
 
 /// The end of a prompt's warp, which has all that its block knows of its queries.
 template <int HeadSize>
-__device__ void finish_warp(const QueryTile& queries, const Softmax& softmax,
+__device__ void finish_warp(const QueryTile& queries, const Softmax<>& softmax,
                             const Accumulator<float, HeadSize>& sums) {
   const Arguments& arguments = queries.arguments;
   const Problem& problem = arguments.problem;

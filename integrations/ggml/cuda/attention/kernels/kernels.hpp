@@ -28,7 +28,7 @@ class Divisor {
   std::uint32_t reciprocal_;
 };
 
-/// The one parameter of every kernel. A mainloop's grid is splits x query tiles x (KV heads of all
+/// The one parameter of a kernel. A mainloop's grid is splits x query tiles x (KV heads of all
 /// sequences).
 struct Arguments {
   Problem problem;
@@ -44,14 +44,32 @@ struct Arguments {
   void* workspace;
 };
 
-struct Kernel {
-  void (*function)(Arguments);
+/// K and V, to be copied to dense f16 as [sequence][cell][head][element].
+struct Dequantization {
+  struct Part {
+    Operand source;
+    void* target = nullptr;  ///< Null for one that is not packed.
+    int size = 0;
+  };
+  Part parts[2];
+  int cells;
+  int kv_heads;
+};
+
+template <typename Parameter>
+struct KernelOf {
+  void (*function)(Parameter);
   int threads;
   int shared_bytes;
 };
+using Kernel = KernelOf<Arguments>;
+
+KernelOf<Dequantization> dequantize_kernel();
 
 // `head_size` is a padded one. The kernels multiply in bf16 for a bf16 cache, and otherwise in f16.
-Kernel decode_kernel(int head_size, bool is_bf16, int warps);
+
+/// The kernel for a packed `cache` takes any mix of f16, q8_0 and q4_0.
+Kernel decode_kernel(int head_size, Type cache, int warps);
 Kernel mma_kernel(int head_size, bool is_bf16);
 /// In code for any target but sm_90a this kernel is empty, and allows fewer than its `threads`.
 Kernel wgmma_kernel(int head_size, bool is_bf16);

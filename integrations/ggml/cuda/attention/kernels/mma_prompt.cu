@@ -8,7 +8,6 @@
 #include "packed_loader.cuh"
 #include "query_loader.cuh"
 #include "softmax.cuh"
-#include "warp_products.cuh"
 
 namespace subtile::attention {
 namespace {
@@ -23,6 +22,46 @@ struct MmaStorage {
   SharedTile<kCells, HeadSize> values;
   SharedQueries<kPromptQueries, HeadSize> queries;
 };
+
+/// Q K^T. Lanes i and 16 + i pass the row of `queries` that becomes row i of the result.
+template <typename T, int Rows, int Cells, int HeadSize>
+__device__ Accumulator<float, Cells> multiply_keys(SharedTile<Rows, HeadSize>& queries,
+                                                   unsigned query_row,
+                                                   SharedTile<Cells, HeadSize>& keys) {
+  const unsigned lane = ptx::lane_id();
+  Accumulator<float, Cells> scores{};
+#pragma unroll
+  for (int step = 0; step < HeadSize / 16; ++step) {
+    FragmentA<T> a;
+    a.registers = ptx::ldmatrix<4>(&queries.at(query_row, 2 * step + lane / 16));
+#pragma unroll
+    for (int group = 0; group < Cells / 8; group += 2) {
+      const Chunk b =
+          ptx::ldmatrix<4>(&keys.at(8 * (group + lane / 16) + lane % 8, 2 * step + lane / 8 % 2));
+      mma(scores, group, a, FragmentB<T>{b[0], b[1]});
+      mma(scores, group + 1, a, FragmentB<T>{b[2], b[3]});
+    }
+  }
+  return scores;
+}
+
+/// sums += weights V.
+template <typename T, int Cells, int HeadSize>
+__device__ void add_values(Accumulator<float, HeadSize>& sums,
+                           const Accumulator<float, Cells>& weights,
+                           SharedTile<Cells, HeadSize>& values) {
+  const unsigned lane = ptx::lane_id();
+#pragma unroll
+  for (int step = 0; step < Cells / 16; ++step) {
+    const FragmentA<T> a = to_fragment<T>(weights, step);
+#pragma unroll
+    for (int group = 0; group < HeadSize / 8; group += 2) {
+      const Chunk b = ptx::ldmatrix<4, true>(&values.at(16 * step + lane % 16, group + lane / 16));
+      mma(sums, group, a, FragmentB<T>{b[0], b[1]});
+      mma(sums, group + 1, a, FragmentB<T>{b[2], b[3]});
+    }
+  }
+}
 
 template <typename T, int HeadSize>
 __global__ __launch_bounds__(kThreads,
@@ -52,7 +91,8 @@ __global__ __launch_bounds__(kThreads,
   stage_warp_queries<T>(shared.queries, queries, first_row);
   __syncthreads();
 
-  Softmax softmax(queries, first_row, shared.queries.factors);
+  Softmax softmax(queries, first_row);
+  softmax.set_factors(shared.queries.factors);
   Accumulator<float, HeadSize> sums{};
   while (has_tile) {
     pipeline.wait();

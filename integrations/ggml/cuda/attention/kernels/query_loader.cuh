@@ -59,7 +59,7 @@ class QueryLoader {
       Array<float, kChunkElements> values = widened(raw_[pass]);
       const float excess = excess_of(values);
       // The scale's sign goes into Q, so that the largest product is the largest score.
-      const float shrink = copysignf(__fdividef(1, excess), problem_.scale);
+      const float shrink = copysignf(inverse_of_power(excess), problem_.scale);
 #pragma unroll
       for (float& value : values) value *= shrink;
       target.tile.at(row(pass), chunk()) = bit_cast<Chunk>(convert<T>(values));
@@ -81,6 +81,10 @@ class QueryLoader {
       return convert<float>(bit_cast<Array<half_t, kChunkElements>>(raw[0]));
     }
     return convert<float>(bit_cast<Array<bfloat16_t, kChunkElements>>(raw[0]));
+  }
+
+  __device__ static float inverse_of_power(float power) {
+    return bit_cast<float>(2 * bit_cast<std::uint32_t>(1.0F) - bit_cast<std::uint32_t>(power));
   }
 
   /// The least power of two, from 1 up, that divides the whole row to below 2^15.

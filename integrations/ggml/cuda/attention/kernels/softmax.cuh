@@ -37,16 +37,21 @@ __device__ inline float alibi_slope(const Problem& problem, int head) {
   return ptx::ex2_approx(__fdividef(-problem.max_bias * term, series));
 }
 
+/// With one of `Halves`, it leaves rows 8 to 15 alone.
+template <int Halves = 2>
 class Softmax {
  public:
-  /// For the warp whose queries start at `first_row` of the tile. `factors` are the whole tile's.
-  __device__ Softmax(const QueryTile& queries, int first_row, const float* factors)
-      : queries_(queries), row_(first_row + ptx::lane_id() / 4) {
+  /// For the warp whose queries start at `first_row` of the tile.
+  __device__ Softmax(const QueryTile& queries, int first_row)
+      : queries_(queries), row_(first_row + ptx::lane_id() / 4) {}
+
+  /// Takes a row's factor from `SharedQueries`. One of zero would turn a hidden score into NaN.
+  __device__ void set_factor(int half, float factor) { factors_[half] = fmaxf(factor, 0x1p-100F); }
+
+  /// The same for both rows, from those of a whole tile.
+  __device__ void set_factors(const float* factors) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      // A factor of zero would turn a hidden score into NaN.
-      factors_[half] = fmaxf(factors[min(row(half), queries.count() - 1)], 0x1p-100F);
-    }
+    for (int half = 0; half < Halves; ++half) set_factor(half, factors[row(half)]);
   }
 
   /// The thread's row of the tile.
@@ -56,7 +61,8 @@ class Softmax {
   template <int Cells>
   __device__ void prepare(const CellTile<Cells>& tile) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) visible_[half] = visible_cells(queries_, row(half), tile);
+    for (int half = 0; half < Halves; ++half)
+      visible_[half] = visible_cells(queries_, row(half), tile);
   }
 
   /// Turns a tile's products of Q and K into weights. `rescale` must follow, before those weights'
@@ -66,13 +72,13 @@ class Softmax {
     RowPair factors = factors_;
     if (queries_.arguments.problem.softcap != 0) cap(scores, factors);
     if (tile.is_biased) add_mask(scores, factors, tile.first);
-    if (!tile.is_whole) hide(scores);
+    if (!tile.kIsSummarized || !tile.is_whole) hide(scores);
 
     RowPair largest{scores[0], scores[2]};
 #pragma unroll
     for (int i = 0; i < Cells / 2; ++i) largest[half_of(i)] = fmaxf(largest[half_of(i)], scores[i]);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < Halves; ++half) {
       largest[half] = fmaxf(largest[half], __shfl_xor_sync(kAllLanes, largest[half], 1));
       largest[half] = fmaxf(largest[half], __shfl_xor_sync(kAllLanes, largest[half], 2));
       largest[half] = fmaxf(largest[half] * factors[half], max_[half]);
@@ -96,6 +102,7 @@ class Softmax {
     for (int i = 0; i < HeadSize / 2; ++i) sums[i] *= decay_[half_of(i)];
   }
 
+  __device__ float decay(int half) const { return decay_[half]; }
   __device__ float max(int half) const { return max_[half]; }
 
   /// The sum of a row's weights. The whole warp calls together.
@@ -127,7 +134,7 @@ class Softmax {
     const std::uint16_t* masks[2];
     RowPair slopes;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < Halves; ++half) {
       const Query query = queries_.query(row(half));
       masks[half] = queries_.mask_of(query) + first + first_column();
       slopes[half] = alibi_slope(queries_.arguments.problem, query.head) * kLog2E;
@@ -139,6 +146,7 @@ class Softmax {
 #pragma unroll
       for (int i = start / 2; i < start / 2 + 8; ++i) {
         const int half = half_of(i);
+        if (half >= Halves) continue;
         const auto bias = half_t::from_bits(is_visible(i) ? masks[half][column_of(i)] : 0);
         scores[i] = fmaf(bias, slopes[half], scores[i] * factors[half]);
       }
@@ -158,11 +166,11 @@ class Softmax {
 
   const QueryTile& queries_;
   int row_;
-  RowPair factors_;
+  RowPair factors_{};
   RowPair max_{kNoScore, kNoScore};
   RowPair sum_{};  // Of the thread's own columns.
   RowPair decay_;
-  std::uint32_t visible_[2];
+  std::uint32_t visible_[2] = {};
 };
 
 }  // namespace subtile::attention

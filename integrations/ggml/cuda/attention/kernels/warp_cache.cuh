@@ -3,8 +3,7 @@
 // A decoding warp's own 16 keys or values in shared memory, and its products with them.
 //
 // Each element is used once, so a packed cache is copied as it is and decoded straight into
-// fragments. Decoding it to f16 in shared memory first, as prompts do, took twice as long on the
-// H100. Blocks are aligned only to 2 bytes, so a row is copied as the aligned chunks that it
+// fragments. Blocks are aligned only to 2 bytes, so a row is copied as the aligned chunks that it
 // touches, and read 2 bytes at a time:
 //
 //     chunks   |               |               |               |               |
@@ -16,11 +15,23 @@
 #include "block.cuh"
 #include "cache_head.cuh"
 #include "cell_tiles.cuh"
-#include "warp_products.cuh"
+#include "tile_cursor.cuh"
 
 namespace subtile::attention {
 
 inline constexpr int kWarpCells = tile_cells(Mainloop::kDecode, kMaxHeadSize);
+
+/// Rows 0 to 7 are the queries. The others are not used.
+using WarpScores = Accumulator<float, kWarpCells>;
+
+/// Eight queries fill half of A, so A takes two steps along k: the first in rows 0 to 7 and the
+/// second in rows 8 to 15. Each product with it is right in one of those halves.
+template <typename T, int HeadSize>
+using QueryFragments = FragmentA<T>[HeadSize / 32];
+
+/// The weighted sums of V, transposed: a row is an element and a column a query.
+template <int HeadSize>
+using WarpSums = Accumulator<float>[HeadSize / 16];
 
 template <int HeadSize>
 union WarpTile {
@@ -31,88 +42,143 @@ union WarpTile {
   char packed[kWarpCells][kPackedRowBytes];
 };
 
-template <typename T, int HeadSize>
+template <typename T, int HeadSize, bool MayBePacked>
 class WarpCache {
   static constexpr int kRowBytes = WarpTile<HeadSize>::kPackedRowBytes;
-  static constexpr int kBlocks = HeadSize / kBlockElements;
+  static constexpr int kRowLanes = HeadSize / kChunkElements;
+  static constexpr int kPassRows = kWarpSize / kRowLanes;
+  using Cursor = TileCursor<kWarpCells>;
 
  public:
-  __device__ WarpCache(WarpTile<HeadSize>& tile, const CacheHead& head)
-      : tile_(tile), head_(head) {}
+  /// Works out the lane's addresses for copying and for reading.
+  __device__ WarpCache(WarpTile<HeadSize>& tile, const QueryTile& queries, bool is_values) {
+    const CacheHead head(queries, is_values);
+    type_ = head.type;
+    size_ = head.size;
+    stride_ = head.row_stride;
+    const unsigned lane = ptx::lane_id();
+    const unsigned row = lane / kRowLanes;
+    const int byte = lane % kRowLanes * sizeof(Chunk);
+    // The lane after a packed row takes the chunk of its last byte, which may be one more.
+    const int end = head.bytes + (is_packed() ? sizeof(Chunk) : 0);
+    row_bit_ = settled(byte < end ? 1U << row : 0);
+    source_ = settled(head.row(row) + (is_packed() ? min(byte, head.bytes - 1) : byte));
+    if (!is_packed()) {
+      target_ = Cursor::start(tile.floats, row, lane % kRowLanes);
+      reads_[0] = is_values ? Cursor::start(tile.floats, lane % 8 + lane / 16 * 8, lane / 8 % 2)
+                            : Cursor::start(tile.floats, lane % 8, lane / 8);
+      return;
+    }
+    // Strides are even, so rows that lie 8 cells apart have the same lead.
+    const auto start = [&](unsigned cell) {
+      const auto lead = reinterpret_cast<std::uintptr_t>(head.row(cell)) % sizeof(Chunk);
+      return settled(ptx::shared_address(tile.packed[cell] + lead));
+    };
+    target_ = settled(ptx::shared_address(&tile.packed[row][byte]));
+    reads_[0] = start(is_values ? lane % 4 * 2 : lane / 4);
+    reads_[1] = start(lane % 4 * 2 + 1);
+    codes_ = settled(is_values ? lane / 4 * 2 : lane % 4 * 2);
+  }
 
-  __device__ bool is_packed() const { return head_.is_packed<T>(); }
+  __device__ bool is_packed() const { return MayBePacked && attention::is_packed(type_); }
 
   /// Starts the copies. Cells that are not live become zeros, and so do their scales.
   __device__ void fetch(const CellTile<kWarpCells>& cells) const {
-    if (is_packed()) {
-      copy_packed(cells);
-    } else {
-      copy_cells<kWarpSize>(tile_.floats, head_, cells, ptx::lane_id());
-    }
-  }
-
-  /// As the free function of this name, for a tile of keys.
-  __device__ Accumulator<float, kWarpCells> multiply_keys(
-      SharedTile<kWarpQueries, HeadSize>& queries, unsigned query_row) const {
-    if (!is_packed()) return attention::multiply_keys<T>(queries, query_row, tile_.floats);
-    return head_.type == Type::kQ8_0 ? multiply_packed<Type::kQ8_0>(queries, query_row)
-                                     : multiply_packed<Type::kQ4_0>(queries, query_row);
-  }
-
-  /// sums += weights V, for a tile of values. If it `is_packed`, each 16 columns of the sums hold
-  /// the even elements and then the odd ones.
-  __device__ void add_values(Accumulator<float, HeadSize>& sums,
-                             const Accumulator<float, kWarpCells>& weights) const {
+    const std::uint64_t first =
+        source_ + std::uint64_t{stride_} * static_cast<unsigned>(cells.first);
+    const auto copy = [&](void* target, unsigned row, std::uint64_t alignment) {
+      const std::uint64_t source = (first + std::uint64_t{stride_} * row) & -alignment;
+      ptx::cp_async<sizeof(Chunk)>(target, __cvta_global_to_generic(source),
+                                   cells.live[0] >> row & row_bit_ ? sizeof(Chunk) : 0);
+    };
     if (!is_packed()) {
-      attention::add_values<T>(sums, weights, tile_.floats);
-    } else if (head_.type == Type::kQ8_0) {
-      add_packed<Type::kQ8_0>(sums, weights);
-    } else {
-      add_packed<Type::kQ4_0>(sums, weights);
+#pragma unroll
+      for (int row = 0; row < kWarpCells; row += kPassRows)
+        copy(Cursor::at(target_, row, 0), row, 1);
+    } else if (row_bit_ != 0) {
+#pragma unroll
+      for (int row = 0; row < kWarpCells; row += kPassRows) {
+        copy(shared_pointer<char>(target_) + row * kRowBytes, row, sizeof(Chunk));
+      }
     }
+  }
+
+  /// Q K^T, for a tile of keys.
+  __device__ WarpScores multiply_keys(const QueryFragments<T, HeadSize>& queries) const {
+    if constexpr (MayBePacked) {
+      if (type_ == Type::kQ8_0)
+        return multiply(
+            queries, [&](int block, int group) { return packed_keys<Type::kQ8_0>(block, group); });
+      if (type_ == Type::kQ4_0)
+        return multiply(
+            queries, [&](int block, int group) { return packed_keys<Type::kQ4_0>(block, group); });
+    }
+    return multiply(queries, [&](int block, int group) {
+      return ptx::ldmatrix<4>(Cursor::at(reads_[0], 8 * group, 4 * block));
+    });
+  }
+
+  /// sums += V^T weights^T, for a tile of values. If it `is_packed`, each 16 rows of the sums hold
+  /// the even elements and then the odd ones.
+  __device__ void add_values(WarpSums<HeadSize>& sums, const WarpScores& weights) const {
+    const FragmentA<T> rounded = to_fragment<T>(weights, 0);
+    const auto add = [&](auto values) {
+#pragma unroll
+      for (int step = 0; step < HeadSize / 16; ++step) {
+        FragmentA<T> a;
+        a.registers = values(step);
+        mma(sums[step], a, FragmentB<T>{rounded.registers[0], rounded.registers[2]});
+      }
+    };
+    if constexpr (MayBePacked) {
+      if (type_ == Type::kQ8_0) return add([&](int i) { return packed_values<Type::kQ8_0>(i); });
+      if (type_ == Type::kQ4_0) return add([&](int i) { return packed_values<Type::kQ4_0>(i); });
+    }
+    add([&](int step) { return ptx::ldmatrix<4, true>(Cursor::at(reads_[0], 0, 2 * step)); });
   }
 
  private:
-  __device__ void copy_packed(const CellTile<kWarpCells>& cells) const {
-    constexpr int kRowLanes = HeadSize / kChunkElements;
-    constexpr int kPassRows = kWarpSize / kRowLanes;
-    const int first_row = ptx::lane_id() / kRowLanes;
-    const int byte = ptx::lane_id() % kRowLanes * sizeof(Chunk);
-    if (byte >= head_.bytes + static_cast<int>(sizeof(Chunk))) return;
-    // The last lane takes the chunk of the row's last byte, which the one before may have too.
-    auto source = reinterpret_cast<std::uintptr_t>(head_.row(cells.first + first_row)) +
-                  min(byte, head_.bytes - 1);
-    const std::uint32_t live = cells.live[0] >> first_row;
+  /// `keys(block, group)` gives B of two steps, for cells `8 * group` and on.
+  template <typename Keys>
+  __device__ static WarpScores multiply(const QueryFragments<T, HeadSize>& queries, Keys keys) {
+    WarpScores upper{}, lower{};
 #pragma unroll
-    for (int row = 0; row < kWarpCells; row += kPassRows, source += kPassRows * head_.row_stride) {
-      ptx::cp_async<sizeof(Chunk)>(&tile_.packed[first_row + row][byte],
-                                   reinterpret_cast<const void*>(source & -sizeof(Chunk)),
-                                   live & 1U << row ? sizeof(Chunk) : 0);
+    for (int block = 0; block < HeadSize / 32; ++block) {
+#pragma unroll
+      for (int group = 0; group < 2; ++group) {
+        const Chunk b = keys(block, group);
+        mma(upper, group, queries[block], FragmentB<T>{b[0], b[1]});
+        mma(lower, group, queries[block], FragmentB<T>{b[2], b[3]});
+      }
     }
+#pragma unroll
+    for (const int i : {0, 1, 4, 5}) upper[i] += lower[i + 2];
+    return upper;
   }
 
-  /// Where a row starts. Strides are even, so rows that lie 8 cells apart have the same lead.
-  __device__ const char* packed_row(unsigned row) const {
-    return tile_.packed[row] + reinterpret_cast<std::uintptr_t>(head_.row(row)) % sizeof(Chunk);
+  __device__ static std::uint32_t two_bytes(std::uint32_t address, int offset) {
+    return *reinterpret_cast<const std::uint16_t*>(shared_pointer<char>(address) + offset);
   }
 
-  __device__ static std::uint32_t two_bytes(const char* at) {
-    return *reinterpret_cast<const std::uint16_t*>(at);
+  /// Where a block starts, from the lane's row or, in the second `half` of the cells, 8 rows on.
+  template <Type Packed>
+  __device__ static constexpr int block_offset(int block, int half) {
+    return 8 * half * kRowBytes + row_bytes(Packed, block * kBlockElements);
   }
 
   /// The bits of a block's scale. The blocks that pad a short row have a scale of zero.
   template <Type Packed>
-  __device__ std::uint32_t scale_bits(const char* row, int block) const {
-    const bool is_in_row = block * kBlockElements < head_.size;
-    return is_in_row ? two_bytes(row + row_bytes(Packed, block * kBlockElements)) : 0;
+  __device__ std::uint32_t scale_bits(std::uint32_t row, int block, int half) const {
+    const std::uint32_t bits = two_bytes(row, block_offset<Packed>(block, half));
+    return block == 0 || block * kBlockElements < size_ ? bits : 0;
   }
 
-  /// Where the codes of elements `16 * step` and on start in a row. A byte of q4_0 holds element i
-  /// in its low half and element 16 + i in its high half.
+  /// The lane's two bytes of codes among elements `16 * step + skip` and on. A byte of q4_0 holds
+  /// element i of its block in its low half and element 16 + i in its high half.
   template <Type Packed>
-  __device__ static constexpr int codes_offset(int step) {
-    return row_bytes(Packed, step / 2 * kBlockElements) + sizeof(half_t) +
-           (Packed == Type::kQ8_0 ? step % 2 * 16 : 0);
+  __device__ std::uint32_t code_bytes(std::uint32_t row, int step, int half, int skip) const {
+    const int offset = sizeof(half_t) + (Packed == Type::kQ8_0 ? step % 2 * 16 : 0) + skip;
+    return two_bytes(row + codes_, block_offset<Packed>(step / 2, half) + offset);
   }
 
   /// Decodes the codes in the low bytes of the halves of `bytes`.
@@ -121,65 +187,49 @@ class WarpCache {
     const auto integers = Packed == Type::kQ8_0 ? signed_fields_to_pair<half_t, 8, 0>(bytes)
                           : step % 2 == 0       ? fields_to_pair<half_t, 4, 0, 8>(bytes)
                                                 : fields_to_pair<half_t, 4, 4, 8>(bytes);
-    return pair_bits(multiply(integers, pair_from_bits<half_t>(scales)));
+    return pair_bits(subtile::multiply(integers, pair_from_bits<half_t>(scales)));
   }
 
-  /// A register of B has two neighbouring elements of cell `lane / 4`.
+  /// A register has two neighbouring elements of one cell.
   template <Type Packed>
-  __device__ Accumulator<float, kWarpCells> multiply_packed(
-      SharedTile<kWarpQueries, HeadSize>& queries, unsigned query_row) const {
-    const unsigned lane = ptx::lane_id();
-    const char* const first = packed_row(lane / 4);
-    Accumulator<float, kWarpCells> scores{};
+  __device__ Chunk packed_keys(int block, int group) const {
+    const std::uint32_t scales = ptx::prmt(scale_bits<Packed>(reads_[0], block, group), 0, 0x1010);
+    Chunk b;
 #pragma unroll
-    for (int step = 0; step < 2 * kBlocks; ++step) {
-      FragmentA<half_t> a;
-      a.registers = ptx::ldmatrix<4>(&queries.at(query_row, 2 * step + lane / 16));
-#pragma unroll
-      for (int group = 0; group < 2; ++group) {
-        const char* const row = first + 8 * group * kRowBytes;
-        const std::uint32_t scales = ptx::prmt(scale_bits<Packed>(row, step / 2), 0, 0x1010);
-        const char* const codes = row + codes_offset<Packed>(step) + lane % 4 * 2;
-        FragmentB<half_t> b;
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const std::uint32_t bytes = ptx::prmt(two_bytes(codes + 8 * i), 0, 0x1100);
-          b.registers[i] = decode<Packed>(bytes, step, scales);
-        }
-        mma(scores, group, a, b);
-      }
+    for (int i = 0; i < 4; ++i) {
+      const int step = 2 * block + i / 2;
+      const std::uint32_t bytes = code_bytes<Packed>(reads_[0], step, group, i % 2 * 8);
+      b[i] = decode<Packed>(ptx::prmt(bytes, 0, 0x1100), step, scales);
     }
-    return scores;
+    return b;
   }
 
-  /// A register of B has one element of two neighbouring cells. A load brings two elements of one
-  /// cell, and the second goes to the next group of columns.
+  /// A register has one element of two neighbouring cells. A load brings two elements of one cell,
+  /// and the second goes to the lower half of A.
   template <Type Packed>
-  __device__ void add_packed(Accumulator<float, HeadSize>& sums,
-                             const Accumulator<float, kWarpCells>& weights) const {
-    const unsigned lane = ptx::lane_id();
-    const char* const first[2] = {packed_row(lane % 4 * 2), packed_row(lane % 4 * 2 + 1)};
-    const FragmentA<half_t> a = to_fragment<half_t>(weights, 0);
+  __device__ Chunk packed_values(int step) const {
+    Chunk a;
 #pragma unroll
-    for (int step = 0; step < 2 * kBlocks; ++step) {
-      FragmentB<half_t> even, odd;
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const char* const rows[2] = {first[0] + 8 * i * kRowBytes, first[1] + 8 * i * kRowBytes};
-        const std::uint32_t scales = ptx::prmt(scale_bits<Packed>(rows[0], step / 2),
-                                               scale_bits<Packed>(rows[1], step / 2), 0x5410);
-        const int at = codes_offset<Packed>(step) + lane / 4 * 2;
-        const std::uint32_t low = two_bytes(rows[0] + at), high = two_bytes(rows[1] + at);
-        even.registers[i] = decode<Packed>(ptx::prmt(low, high, 0x4400), step, scales);
-        odd.registers[i] = decode<Packed>(ptx::prmt(low, high, 0x5511), step, scales);
-      }
-      mma(sums, 2 * step, a, even);
-      mma(sums, 2 * step + 1, a, odd);
+    for (int half = 0; half < 2; ++half) {
+      const std::uint32_t scales = ptx::prmt(scale_bits<Packed>(reads_[0], step / 2, half),
+                                             scale_bits<Packed>(reads_[1], step / 2, half), 0x5410);
+      const std::uint32_t low = code_bytes<Packed>(reads_[0], step, half, 0);
+      const std::uint32_t high = code_bytes<Packed>(reads_[1], step, half, 0);
+      a[2 * half] = decode<Packed>(ptx::prmt(low, high, 0x4400), step, scales);
+      a[2 * half + 1] = decode<Packed>(ptx::prmt(low, high, 0x5511), step, scales);
     }
+    return a;
   }
 
-  WarpTile<HeadSize>& tile_;
-  CacheHead head_;
+  Type type_;
+  int size_;
+  std::uint32_t stride_;
+  std::uint64_t
+      source_;  // The global address of the lane's first chunk, if the tile were at cell 0.
+  std::uint32_t row_bit_;   // The live bit of that chunk's row, or 0 if it is past the row's end.
+  std::uint32_t target_;    // Its place in the tile.
+  std::uint32_t reads_[2];  // What the lane gives `ldmatrix`, or where its packed rows start.
+  std::uint32_t codes_;     // The offset of its codes in a run of 16 elements.
 };
 
 }  // namespace subtile::attention

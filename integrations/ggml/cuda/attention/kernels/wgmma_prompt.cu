@@ -95,7 +95,8 @@ class Consumer {
     ptx::fence_proxy_async_shared();
     ptx::bar_sync(kQueriesBarrier, kConsumerThreads);
 
-    Softmax softmax(queries, first_row, shared_.queries.factors);
+    Softmax softmax(queries, first_row);
+    softmax.set_factors(shared_.queries.factors);
     CellWalk<kCells> walk(queries, blockIdx.x, gridDim.x);
     if (CellTile<kCells> tile; walk.next(tile)) {
       RingCursor keys;
