@@ -13,7 +13,8 @@ if(SUBTILE_CUDA)
     devices.cpp
     executor.cpp
     kernels/launch.cu
-    launcher.cpp)
+    launcher.cpp
+    uploader.cpp)
   target_compile_definitions(ggml-subtile PRIVATE SUBTILE_GGML_CUDA)
   target_compile_options(ggml-subtile PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:SHELL:-Xfatbin=-compress-all -include '${weak_ggml}'>")

@@ -30,8 +30,8 @@ std::size_t room_for(const ggml_tensor& tensor, Device device) {
                                prepared_bytes(shape_of(tensor), known_format(tensor.type), device));
 }
 
-bool is_weight_matrix(const ggml_tensor& tensor) {
-  return is_worth_preparing(tensor) && tensor.buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+bool is_weight(const ggml_tensor& tensor) {
+  return owner_of(&tensor)->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
 }
 
 Buffer& buffer_of(ggml_backend_buffer_t buffer) { return *static_cast<Buffer*>(buffer->context); }
@@ -154,8 +154,14 @@ void Buffer::write(ggml_tensor& tensor, const void* source, std::size_t offset, 
                    cudaStream_t stream) {
   make_ready(stream);
   restore(tensor, stream);
-  copy_async(address_of(tensor, offset), source, bytes, stream);
-  if (!is_weight_matrix(tensor)) return;
+  if (is_weight(tensor) && Uploader::suits(source, bytes)) {
+    const std::scoped_lock lock(card_.staging_mutex);
+    Uploader& uploader = card_.uploader ? *card_.uploader : card_.uploader.emplace();
+    uploader.copy(address_of(tensor, offset), static_cast<const std::byte*>(source), bytes, stream);
+  } else {
+    copy_async(address_of(tensor, offset), source, bytes, stream);
+  }
+  if (!is_weight(tensor) || !is_worth_preparing(tensor)) return;
   const std::scoped_lock lock(mutex_);
   std::size_t& received = received_[&tensor];
   received = offset == 0 || offset == received ? offset + bytes : 0;

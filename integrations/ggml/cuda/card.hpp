@@ -3,11 +3,13 @@
 #include <ggml-backend-impl.h>
 
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include <subtile/device.hpp>
 
 #include "ggml/cuda/scratch.hpp"
+#include "ggml/cuda/uploader.hpp"
 
 namespace subtile::ggml::cuda {
 
@@ -24,9 +26,11 @@ struct Card {
   ggml_backend_buffer_type buffer_type = {};
   ggml_backend_buffer_type host_buffer_type = {};
 
-  /// Holds each weight in the file's layout while it is prepared. Allocating it for every tensor
-  /// would slow loading, so it stays until the card's memory is next counted, taken or given back.
+  /// What loading needs: `staging` holds each weight in the file's layout while it is prepared.
+  /// Making them for every tensor would be slow, so they stay until the card's memory is next
+  /// counted, taken or given back.
   Scratch staging;
+  std::optional<Uploader> uploader;
   std::mutex staging_mutex;
 
   /// Makes it the calling thread's card.
@@ -35,6 +39,7 @@ struct Card {
   void release_staging() {
     const std::scoped_lock lock(staging_mutex);
     staging.release();
+    uploader.reset();
   }
 };
 

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <numeric>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -36,6 +37,13 @@ class Card : public OnCard {
         ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(card_), bytes));
   }
 
+  ggml_backend_buffer_ptr hold_as_weights(ggml_context* tensors) const {
+    ggml_backend_buffer_ptr buffer(
+        ggml_backend_alloc_ctx_tensors_from_buft(tensors, ggml_backend_dev_buffer_type(card_)));
+    ggml_backend_buffer_set_usage(buffer.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    return buffer;
+  }
+
   /// Batch sizes come and go, scratch memory grows between them, and sequences pass 256 cells.
   std::vector<Logits> serve() const {
     Session session(model_.path, {}, card_);
@@ -60,9 +68,7 @@ TEST_F(Card, ReplaysTheBitsOfPlainLaunches) {
 TEST_F(Card, ReadsPreparedWeightsBackAsTheyWereWritten) {
   const ggml_context_ptr context(ggml_init({.mem_size = kMebibyte, .no_alloc = true}));
   ggml_tensor* const matrix = ggml_new_tensor_2d(context.get(), GGML_TYPE_Q4_K, 512, 40);
-  const ggml_backend_buffer_ptr buffer(
-      ggml_backend_alloc_ctx_tensors_from_buft(context.get(), ggml_backend_dev_buffer_type(card_)));
-  ggml_backend_buffer_set_usage(buffer.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+  const ggml_backend_buffer_ptr buffer = hold_as_weights(context.get());
   std::vector<char> written(ggml_nbytes(matrix)), read(written.size());
   for (std::size_t i = 0; i < written.size(); ++i) written[i] = static_cast<char>(i * 37 % 61);
   ggml_backend_tensor_set(matrix, written.data(), 0, written.size());
@@ -73,6 +79,17 @@ TEST_F(Card, ReadsPreparedWeightsBackAsTheyWereWritten) {
   written[1000] ^= 1;
   ggml_backend_tensor_set(matrix, &written[1000], 1000, 1);
   ggml_backend_tensor_get(matrix, read.data(), 0, read.size());
+  EXPECT_TRUE(read == written);
+}
+
+TEST_F(Card, UploadsAWeightOfManyPieces) {
+  const ggml_context_ptr context(ggml_init({.mem_size = kMebibyte, .no_alloc = true}));
+  ggml_tensor* const vector = ggml_new_tensor_1d(context.get(), GGML_TYPE_I32, 5'000'001);
+  const ggml_backend_buffer_ptr buffer = hold_as_weights(context.get());
+  std::vector<int> written(vector->ne[0]), read(written.size());
+  std::iota(written.begin(), written.end(), 0);
+  ggml_backend_tensor_set(vector, written.data(), 0, ggml_nbytes(vector));
+  ggml_backend_tensor_get(vector, read.data(), 0, ggml_nbytes(vector));
   EXPECT_TRUE(read == written);
 }
 
