@@ -45,6 +45,7 @@ class Side:
         return [statistics.median(record["samples_ts"]) for record in records]
 
     def measure(self) -> Iterator[tuple[str, float]]:
+        self.run("llama-bench", "--list-devices")  # A first start reads its libraries from disk.
         start = time.perf_counter()
         self.bench("-p 0 -n 1 -r 1 --no-warmup")
         yield "Seconds to load and make one token", time.perf_counter() - start

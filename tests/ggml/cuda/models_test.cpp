@@ -1,5 +1,7 @@
 // Whole models on a card. The judge is ggml's CPU back end on the dequantised file, and the card
 // must come as close to it as the CPU does from the same file as the card.
+//
+// If SUBTILE_TEST_PEER names llama.cpp's libggml-cuda.so, the card must come as close as that does.
 
 #include <gtest/gtest.h>
 
@@ -57,6 +59,15 @@ Errors compare(const std::vector<Logits>& logits, const std::vector<Logits>& tru
   return errors;
 }
 
+/// The first device of llama.cpp's own CUDA back end, or null if none was asked for.
+ggml_backend_dev_t peer_device() {
+  const char* const path = std::getenv("SUBTILE_TEST_PEER");
+  if (path == nullptr) return nullptr;
+  static ggml_backend_reg* const registry = ggml_backend_load(path);
+  require(registry != nullptr, "load the peer");
+  return ggml_backend_reg_dev_get(registry, 0);
+}
+
 void expect_as_close_as_cpu(const std::string& path, const Settings& settings,
                             ggml_backend_dev_t device) {
   const TemporaryFile dequantised;
@@ -71,6 +82,12 @@ void expect_as_close_as_cpu(const std::string& path, const Settings& settings,
   constexpr double kFloor = 2e-3;
   EXPECT_LT(card.mean, 1.2 * cpu.mean + kFloor);
   EXPECT_LT(card.worst, 2 * cpu.worst + 2 * kFloor);
+
+  if (peer_device() == nullptr) return;
+  const Errors peer = compare(converse({path, settings, peer_device()}), truth);
+  std::printf("mean error: %.5f on the peer\n", peer.mean);
+  EXPECT_LT(card.mean, 1.2 * peer.mean);
+  EXPECT_LT(card.worst, 2 * peer.worst);
 }
 
 class TrainedModel : public OnCard, public ::testing::WithParamInterface<ggml_type> {};
@@ -122,8 +139,9 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"Q4_K_M", {.type = GGML_TYPE_Q4_K, .finer_type = GGML_TYPE_Q6_K}},
         Case{"Q2_K", {.type = GGML_TYPE_Q2_K, .finer_type = GGML_TYPE_Q3_K}},
         Case{"IQ4_XS", {.type = GGML_TYPE_IQ4_XS, .finer_type = GGML_TYPE_Q5_K}},
-        Case{"F16", {.type = GGML_TYPE_F16}}, Case{"Bf16", {.type = GGML_TYPE_BF16}},
-        Case{"F32", {.type = GGML_TYPE_F32}},
+        Case{"F16", {.head_size = 128, .type = GGML_TYPE_F16}},
+        Case{"Bf16", {.head_size = 128, .type = GGML_TYPE_BF16}},
+        Case{"F32", {.head_size = 128, .type = GGML_TYPE_F32}},
         Case{"ActivationsBeyondF16", {.type = GGML_TYPE_Q4_K, .ffn_gain = 1000}},
         Case{"ActivationsBeyondF16InF16", {.type = GGML_TYPE_F16, .ffn_gain = 1000}},
         Case{"ExpertsInF16", {.experts = 8, .type = GGML_TYPE_F16}},
