@@ -181,8 +181,8 @@ class Bench {
                 blocks <= (mainloop == Mainloop::kDecode ? 2 : 1) * device_.multiprocessors);
       };
       for (const Mainloop mainloop : {Mainloop::kMma, Mainloop::kWgmma}) {
-        if (mainloop == Mainloop::kWgmma && !device_.is_hopper) continue;
-        if (mainloop == Mainloop::kMma && device_.is_hopper && splits > 1) continue;
+        if (mainloop == Mainloop::kWgmma && !device_.has_wgmma) continue;
+        if (mainloop == Mainloop::kMma && device_.has_wgmma && splits > 1) continue;
         if (group_queries(problem) >= 32 && is_near(mainloop)) plans.push_back({mainloop, splits});
       }
       if (group_queries(problem) > 256 || !is_near(Mainloop::kDecode)) continue;
@@ -205,7 +205,7 @@ class Bench {
   void queue(cudaStream_t stream, int blocks, void (*kernel)(Parameters...),
              Values... values) const {
     cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-    overlap.val.programmaticStreamSerializationAllowed = device_.is_hopper;
+    overlap.val.programmaticStreamSerializationAllowed = device_.can_overlap;
     const cudaLaunchConfig_t config{blocks, 256, 0, stream, &overlap, 1};
     check(cudaLaunchKernelEx(&config, kernel, values...));
   }
@@ -236,7 +236,7 @@ class Bench {
     const auto attend = [&](cudaStream_t stream, int layer) {
       problem.k.data = pool_ + layer % (kPoolBytes / (2 * half)) * 2 * half;
       problem.v.data = static_cast<const char*>(problem.k.data) + half;
-      check(launch(problem, plan, {summary_, workspace_, device_.is_hopper, stream}));
+      check(launch(problem, plan, {summary_, workspace_, device_.can_overlap, stream}));
     };
     const double bare = time_chain([](cudaStream_t, int) {});
     return {bench::microseconds(std::clamp<int>(kColdBytes / (2 * half), 8, 64), attend),

@@ -105,9 +105,8 @@ void Launcher::queue(const Attention& step, Queue queue) {
   const attention::Problem problem = problem_of(step);
   const attention::Plan plan = attention::choose_plan(problem, properties_);
   reserve(workspace_, static_cast<std::int64_t>(attention::workspace_bytes(problem, plan)));
-  attention::LaunchOptions options{.workspace = workspace_.data(),
-                                   .overlap = queue.overlaps && properties_.is_hopper,
-                                   .stream = stream_};
+  attention::LaunchOptions options{
+      .workspace = workspace_.data(), .overlap = queue.overlaps, .stream = stream_};
   if (const std::size_t bytes = attention::mask_summary_bytes(problem, plan); bytes > 0) {
     const std::size_t known = summaries_.size();
     options.mask_summary = summary_of_mask(step, problem, static_cast<std::int64_t>(bytes));

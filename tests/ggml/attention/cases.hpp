@@ -4,6 +4,7 @@
 // bf16 both keep exactly, so that the weights are all that a kernel rounds before the output.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -44,6 +45,7 @@ struct Case {
   float softcap = 0;
   float max_bias = 0;
   float q_factor = 1;  ///< A power of two.
+  bool rotates_output = false;
 };
 
 /// Rows of one type as [sequence][row][head], which is how llama.cpp lays out Q and its cache.
@@ -164,6 +166,9 @@ class Inputs {
         magnitudes[i] += weight * std::abs(value[i]);
       }
     }
+    for (int first = 0; c_.rotates_output && first < c_.value_size; first += kRotationSize) {
+      rotate(out + first, magnitudes + first);
+    }
   }
 
   Rows q;
@@ -174,6 +179,21 @@ class Inputs {
 
  private:
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+  /// Multiplies by Sylvester's Hadamard matrix, made orthonormal.
+  static void rotate(double* values, double* magnitudes) {
+    const double entry = 1 / std::sqrt(kRotationSize);
+    std::vector<double> rotated(kRotationSize);
+    double magnitude = 0;
+    for (unsigned j = 0; j < kRotationSize; ++j) {
+      for (unsigned i = 0; i < kRotationSize; ++i) {
+        rotated[i] += (std::popcount(i & j) % 2 == 0 ? entry : -entry) * values[j];
+      }
+      magnitude += entry * magnitudes[j];
+    }
+    std::ranges::copy(rotated, values);
+    std::fill_n(magnitudes, kRotationSize, magnitude);
+  }
 
   float uniform(float low, float high) {
     return std::uniform_real_distribution<float>(low, high)(random_);

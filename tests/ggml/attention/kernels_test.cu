@@ -53,6 +53,7 @@ class Trial {
     problem.softcap = c.softcap;
     problem.max_bias = c.max_bias;
     problem.out_type = c.out;
+    problem.rotates_output = c.rotates_output;
     for (int row = 0; row < c.sequences * c.tokens * c.heads; ++row) {
       in_.attend(row / c.heads / c.tokens, row / c.heads % c.tokens, row % c.heads,
                  &expected_[row * c.value_size], &magnitudes_[row * c.value_size]);
@@ -129,10 +130,11 @@ class Attention : public testing::Gpu {
     if (is_packed(problem.k.type) || is_packed(problem.v.type)) {
       all.push_back({.mainloop = Mainloop::kMma, .splits = 2, .dequantizes = true});
     }
-    if (!device_.is_hopper) return all;
+    if (!device_.can_overlap) return all;
     for (const int splits : {2, std::min(4, device_.max_cluster), device_.max_cluster}) {
       all.push_back({.mainloop = Mainloop::kDecode, .splits = splits, .is_clustered = true});
     }
+    if (!device_.has_wgmma) return all;
     for (const int splits : {1, 2}) all.push_back({.mainloop = Mainloop::kWgmma, .splits = splits});
     return all;
   }
@@ -147,7 +149,7 @@ class Attention : public testing::Gpu {
                    << ", masking " << static_cast<int>(c.masking));
       const auto out = trial.run(plan, false, [] {});
       trial.expect_right(out);
-      EXPECT_TRUE(out == trial.run(plan, device_.is_hopper, [] {})) << "the bits changed";
+      EXPECT_TRUE(out == trial.run(plan, device_.can_overlap, [] {})) << "the bits changed";
     }
   }
 
@@ -248,6 +250,19 @@ TEST_F(Attention, EachTypeOfQueryAndOutput) {
   expect_right({.tokens = 6, .q = Type::kBf16, .out = Type::kF16});
 }
 
+TEST_F(Attention, RotatesTheOutput) {
+  for (const int size : {64, 128, 192, 256}) {
+    for (const int tokens : {1, 7}) {  // With 3 heads in a group, half of a warp has no row.
+      expect_right({.tokens = tokens,
+                    .heads = 6,
+                    .key_size = size,
+                    .k = Type::kQ8_0,
+                    .has_sinks = true,
+                    .rotates_output = true});
+    }
+  }
+}
+
 TEST_F(Attention, QueriesBeyondTheRangeOfHalves) {
   expect_right({.tokens = 6, .scale = 0x1p-24F, .q_factor = 0x1p20F});
 }
@@ -267,7 +282,7 @@ TEST_F(Attention, WaitsForTheKernelThatWritesItsInputs) {
     check(cudaMemcpy(saved.data(), data, bytes, cudaMemcpyDefault));
     for (const Plan& plan : plans(problem)) {
       SCOPED_TRACE(plan_name(plan));
-      trial.expect_right(trial.run(plan, device_.is_hopper, [&] {
+      trial.expect_right(trial.run(plan, device_.can_overlap, [&] {
         check(cudaMemset(data, 0xff, bytes));
         write_late<<<1, 256>>>(static_cast<uint4*>(data),
                                reinterpret_cast<const uint4*>(saved.data()), bytes / sizeof(uint4));

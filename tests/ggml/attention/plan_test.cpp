@@ -15,8 +15,14 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr DeviceProperties kH100{.multiprocessors = 132, .is_hopper = true, .max_cluster = 8};
-constexpr DeviceProperties kH100Slice{.multiprocessors = 14, .is_hopper = true, .max_cluster = 4};
+constexpr DeviceProperties kH100{.multiprocessors = 132,
+                                 .shared_bytes = 228 << 10,
+                                 .can_overlap = true,
+                                 .has_wgmma = true,
+                                 .max_cluster = 8};
+constexpr DeviceProperties kH100Slice{
+    .multiprocessors = 14, .can_overlap = true, .has_wgmma = true, .max_cluster = 4};
+constexpr DeviceProperties kB200{.multiprocessors = 148, .can_overlap = true, .max_cluster = 8};
 constexpr DeviceProperties kA100{.multiprocessors = 108};
 
 /// A layer of Llama 3 8B.
@@ -54,12 +60,12 @@ std::vector<Problem> many_problems() {
 }
 
 TEST(AttentionPlan, UsesOnlyWhatTheCardHas) {
-  for (const DeviceProperties& device : {kH100, kH100Slice, kA100}) {
+  for (const DeviceProperties& device : {kH100, kH100Slice, kB200, kA100}) {
     for (const Problem& problem : many_problems()) {
       const Plan plan = choose_plan(problem, device);
       SCOPED_TRACE(plan_name(plan));
       ASSERT_GE(plan.splits, 1);
-      ASSERT_TRUE(device.is_hopper || plan.mainloop != Mainloop::kWgmma);
+      ASSERT_TRUE(device.has_wgmma || plan.mainloop != Mainloop::kWgmma);
       ASSERT_THAT(plan.warps,
                   ::testing::AnyOf(kMinDecodeWarps, max_decode_warps(padded_head_size(problem))));
       if (!plan.is_clustered) continue;
@@ -94,6 +100,14 @@ TEST(AttentionPlan, ATokenWithAShortCacheTakesOneLaunchOnHopper) {
   }
 }
 
+TEST(AttentionPlan, OnlyALongCacheTakesWholeMultiprocessors) {
+  EXPECT_EQ(choose_plan(llama(1, 8448), kH100).least_shared_bytes, kH100.shared_bytes / 2);
+  EXPECT_EQ(choose_plan(llama(1, 256), kH100).least_shared_bytes, 0);
+  Problem many = llama(1, 8448);
+  many.sequences = 32;
+  EXPECT_EQ(choose_plan(many, kH100).least_shared_bytes, 0);
+}
+
 TEST(AttentionPlan, APromptThatFillsTheCardIsNotSplit) {
   EXPECT_EQ(plan_name(choose_plan(llama(512, 8192), kH100)), "wgmma");
   EXPECT_EQ(plan_name(choose_plan(llama(512, 8192), kA100)), "mma");
@@ -124,6 +138,8 @@ TEST(AttentionRefusal, NamesTheCause) {
   EXPECT_THAT(refusal_after([](Problem& p) { p.v.type = Type::kF32; }), HasSubstr("f32"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.v.type = Type::kBf16; }), HasSubstr("bf16"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.key_size = 576; }), HasSubstr("over 256"));
+  EXPECT_THAT(refusal_after([](Problem& p) { p.value_size = 96, p.rotates_output = true; }),
+              HasSubstr("rotated"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.k.row_stride += 2; }), HasSubstr("16 bytes"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.k.row_stride <<= 32; }), HasSubstr("32 bits"));
   EXPECT_THAT(refusal_after([](Problem& p) { p.mask.sequences = 2; }), HasSubstr("mask"));

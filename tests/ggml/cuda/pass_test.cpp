@@ -293,7 +293,7 @@ INSTANTIATE_TEST_SUITE_P(
         Architecture{"GptOss", {.architecture = "gpt-oss", .experts = 8}, {}, "NPHAPNpMRPMP"},
         Architecture{"F16", {.head_size = 128, .type = GGML_TYPE_F16}, {}, "NsPMHAsPMMNsPMMsPMM"},
         Architecture{
-            "PackedCache", {.architecture = "qwen2"}, {.cache = GGML_TYPE_Q8_0}, "NPHAHPNPP"}),
+            "PackedCache", {.architecture = "qwen2"}, {.cache = GGML_TYPE_Q8_0}, "NPHAPNPP"}),
     [](const auto& named) { return named.param.name; });
 
 }  // namespace

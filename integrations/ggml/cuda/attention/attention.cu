@@ -55,7 +55,7 @@ __global__ void summarize(const __grid_constant__ Arguments arguments, MaskTile*
   }
 }
 
-/// A block for each row of the output, and a thread for each four of its elements.
+/// A block for each row of the output, and a thread for each four of its padded elements.
 __global__ void merge_splits(const __grid_constant__ Arguments arguments) {
   ptx::griddepcontrol_launch_dependents();
   const float sink = sink_of(arguments.problem, blockIdx.x % arguments.problem.heads);
@@ -77,7 +77,7 @@ __global__ void merge_splits(const __grid_constant__ Arguments arguments) {
     }
     total = merge(parts);
   }
-  store_total(arguments.problem, blockIdx.x, sink, threadIdx.x, total);
+  store_total(arguments.problem, blockIdx.x, sink, threadIdx.x, total, kAllLanes);
 }
 
 Kernel kernel_of(Mainloop mainloop, int head_size, Type cache, int warps) {
@@ -149,13 +149,16 @@ cudaError_t load_kernels(DeviceProperties& device) {
   int ordinal = 0;
   note(cudaGetDevice(&ordinal));
   note(cudaDeviceGetAttribute(&device.multiprocessors, cudaDevAttrMultiProcessorCount, ordinal));
+  note(cudaDeviceGetAttribute(&device.shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+                              ordinal));
 
-  // Asks the code and not the card: a newer card, or Hopper without sm_90a code, runs sm_80's PTX.
+  // Asks the code and not the card: a card may be running the PTX of an older one.
   cudaFuncAttributes attributes{};
   const Kernel probe = wgmma_kernel(64, false);
   note(cudaFuncGetAttributes(&attributes, probe.function));
-  device.is_hopper = attributes.maxThreadsPerBlock >= probe.threads;
-  device.max_cluster = device.is_hopper ? kMaxCluster : 1;
+  device.can_overlap = attributes.ptxVersion >= 90;
+  device.has_wgmma = attributes.maxThreadsPerBlock >= probe.threads;
+  device.max_cluster = device.can_overlap ? kMaxCluster : 1;
 
   // Kernels share a multiprocessor only if they agree on how much of its L1 is shared memory.
   const auto share_multiprocessor = [&](auto function) {
@@ -168,12 +171,12 @@ cudaError_t load_kernels(DeviceProperties& device) {
   for (const int head_size : {64, 128, kMaxHeadSize}) {
     for (const Type cache : {Type::kF16, Type::kBf16, Type::kQ8_0}) {
       for (const Mainloop mainloop : {Mainloop::kDecode, Mainloop::kMma, Mainloop::kWgmma}) {
-        if (mainloop == Mainloop::kWgmma && !device.is_hopper) continue;
+        if (mainloop == Mainloop::kWgmma && !device.has_wgmma) continue;
         const Kernel kernel = kernel_of(mainloop, head_size, cache, max_decode_warps(head_size));
         note(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  kernel.shared_bytes));
+                                  std::max(kernel.shared_bytes, device.shared_bytes / 2)));
         // A prompt's kernel has a multiprocessor to itself, and reads a packed cache through L1.
-        if (mainloop != Mainloop::kDecode || !device.is_hopper) continue;
+        if (mainloop != Mainloop::kDecode || !device.can_overlap) continue;
         share_multiprocessor(kernel.function);
 
         // Not every MIG slice of a Hopper has room for the largest cluster.
@@ -211,10 +214,11 @@ cudaError_t launch(const Problem& problem, const Plan& plan, const LaunchOptions
   const Type cache = is_packed(problem.v.type) ? problem.v.type : problem.k.type;
   const dim3 grid(plan.splits, divide_up(arguments.queries, tile_queries(plan.mainloop)),
                   problem.sequences * problem.kv_heads);
-  const cudaError_t status = enqueue(kernel_of(plan.mainloop, head_size, cache, plan.warps), grid,
-                                     plan.is_clustered, arguments, options);
+  Kernel kernel = kernel_of(plan.mainloop, head_size, cache, plan.warps);
+  kernel.shared_bytes = std::max(kernel.shared_bytes, plan.least_shared_bytes);
+  const cudaError_t status = enqueue(kernel, grid, plan.is_clustered, arguments, options);
   if (status != cudaSuccess || partials_bytes(problem, plan) == 0) return status;
-  return enqueue(Kernel{merge_splits, problem.value_size / 4, 0},
+  return enqueue(Kernel{merge_splits, head_size / 4, 0},
                  problem.sequences * problem.tokens * problem.heads, false, arguments, options);
 }
 

@@ -22,7 +22,7 @@ cudaError_t summarize_mask(const Problem& problem, void* summary, cudaStream_t s
 struct LaunchOptions {
   const void* mask_summary = nullptr;
   void* workspace = nullptr;
-  /// Programmatic dependent launch, only if `is_hopper`. The kernel then reads the mask and the
+  /// Programmatic dependent launch, only if `can_overlap`. The kernel then reads the mask and the
   /// sinks before it waits for the stream's previous kernel, so no kernel that it can overlap may
   /// write them.
   bool overlap = false;

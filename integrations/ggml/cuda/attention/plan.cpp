@@ -34,23 +34,28 @@ Plan plan_decode(const Problem& problem, const DeviceProperties& device) {
   Plan plan{.mainloop = Mainloop::kDecode, .warps = kMinDecodeWarps};
   plan.splits = std::clamp(device.multiprocessors / blocks, 1, divide_up(tiles, plan.warps));
 
-  // A cluster saves a launch, but has few blocks. That is worth a few more tiles for each warp,
-  // and fewer of a packed cache, whose decoding needs every multiprocessor.
-  const int max_warp_tiles = is_packed(problem.k.type) || is_packed(problem.v.type) ? 3 : 12;
+  // A cluster saves a launch, but has few blocks. That is worth a few more tiles for each warp.
+  constexpr int kMaxWarpTiles = 6;
   const int cluster = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(plan.splits))),
                                device.max_cluster);
-  if (cluster > 1 && tiles <= max_warp_tiles * cluster * max_warps) {
+  if (cluster > 1 && tiles <= kMaxWarpTiles * cluster * max_warps) {
     plan.splits = cluster;
     plan.is_clustered = true;
   }
   if (tiles > plan.splits * plan.warps) plan.warps = max_warps;
+
+  // On the H100, a multiprocessor for each block saves 1 to 4 µs at a depth of 8,192.
+  const bool is_long = tiles > 2 * plan.splits * plan.warps;
+  if (device.can_overlap && is_long && blocks * plan.splits <= device.multiprocessors) {
+    plan.least_shared_bytes = device.shared_bytes / 2;
+  }
   return plan;
 }
 
 Plan plan_prompt(const Problem& problem, const DeviceProperties& device) {
   // With fewer tiles than this, a block's partial results cost more than splitting saves.
   constexpr int kMinTilesInSplit = 4;
-  Plan plan{.mainloop = device.is_hopper ? Mainloop::kWgmma : Mainloop::kMma};
+  Plan plan{.mainloop = device.has_wgmma ? Mainloop::kWgmma : Mainloop::kMma};
   const int idle_share = device.multiprocessors / query_tiles(problem, plan.mainloop);
   const int max_splits = cell_tiles(problem, plan.mainloop) / kMinTilesInSplit;
   plan.splits = std::max(1, std::min(idle_share, max_splits));

@@ -12,8 +12,12 @@ namespace subtile::attention {
 /// What the planner knows of a card and of the code that it runs.
 struct DeviceProperties {
   int multiprocessors = 0;
-  /// Whether it runs sm_90a code, which has `wgmma`, clusters and programmatic dependent launch.
-  bool is_hopper = false;
+  /// The shared memory of one of them.
+  int shared_bytes = 0;
+  /// Whether it runs code for sm_90 or later, with programmatic dependent launch and clusters.
+  bool can_overlap = false;
+  /// Whether that is code for sm_90a, which only Hopper runs.
+  bool has_wgmma = false;
   /// The most blocks in a cluster of the decode kernel.
   int max_cluster = 1;
 };
@@ -32,15 +36,19 @@ struct Plan {
   /// The blocks that share the cells of the same queries (split-KV).
   int splits = 1;
   /// Whether those blocks are a cluster, and merge their results through shared memory. Otherwise a
-  /// second kernel merges them from the workspace. For `kDecode` on Hopper.
+  /// second kernel merges them from the workspace. Only for `kDecode`.
   bool is_clustered = false;
   /// Whether a first kernel dequantises a packed cache into the workspace. For prompts, where each
   /// tile of queries would otherwise decode it again.
   bool dequantizes = false;
   /// The warps of a `kDecode` block: 4 or 8.
   int warps = 4;
-  /// How many of its tiles a `kDecode` warp prefetches into L2 while the previous kernel runs.
+  /// How many of its first tiles a `kDecode` warp prefetches into L2: 1 or 2.
   int prefetch = 2;
+  /// The shared memory that a `kDecode` block takes even if it needs less. Blocks that start during
+  /// the previous kernel go wherever there is room, and this keeps two from sharing a
+  /// multiprocessor.
+  int least_shared_bytes = 0;
 };
 
 /// The plan for a problem that has no `refusal`. It does not depend on the problem's pointers.

@@ -33,6 +33,9 @@ const char* refusal(const Problem& p) {
   if (!is_head_size(p.key_size, p.k.type) || !is_head_size(p.value_size, p.v.type)) {
     return "a head's size is over 256, or not a multiple of 8 (32 for a packed cache)";
   }
+  if (p.rotates_output && p.value_size % kRotationSize != 0) {
+    return "an output that is rotated needs heads of a multiple of 64";
+  }
   if (!is_aligned(p.q) || !is_aligned(p.k) || !is_aligned(p.v) ||
       reinterpret_cast<std::uintptr_t>(p.out) % 16 != 0) {
     return "a row does not start on a multiple of 16 bytes";

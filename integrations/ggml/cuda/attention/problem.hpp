@@ -14,6 +14,10 @@ namespace subtile::attention {
 
 enum class Type { kF32, kF16, kBf16, kQ8_0, kQ4_0 };
 
+/// llama.cpp rotates the values of a packed cache in runs of this many elements, so that they
+/// quantise better, and rotates the output back.
+inline constexpr int kRotationSize = 64;
+
 /// Q, K or V as [sequence][head][row][element], where a row is a token of Q or a cell of the cache.
 /// Strides are in bytes. A packed cache is read in aligned chunks of 16 bytes, so its allocation
 /// must start and end on such a boundary.
@@ -55,6 +59,9 @@ struct Problem {
   /// Dense [sequence][token][head][element], in f32, f16 or bf16.
   void* out = nullptr;
   Type out_type = Type::kF32;
+  /// Whether each `kRotationSize` elements of the output get an orthonormal Walsh-Hadamard
+  /// transform.
+  bool rotates_output = false;
 };
 
 /// Why the kernels cannot run `problem`, or null if they can. Pointers count only for their

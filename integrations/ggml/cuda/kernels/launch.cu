@@ -168,7 +168,7 @@ void launch(const StridedProduct& product, Queue queue) {
   const Operand& y = product.y;
   const std::int64_t depth = product.w.ne[0];
   with_element(product, [&]<class Element>(Element) {
-    if (product.experts || y.elements() <= kFewResults) {
+    if (product.experts || product.is_exact || y.elements() <= kFewResults) {
       const unsigned threads = depth >= 4 * kDotThreads ? kDotThreads : kLanes;
       const unsigned blocks_in_row = divide_up(y.ne[0], kDotThreads / threads);
       return start(multiply_dots<Element>,

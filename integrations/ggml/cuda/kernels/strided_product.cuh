@@ -49,7 +49,8 @@ __device__ inline RowIndex matrix_for(const StridedProduct& product, RowIndex in
 
 inline constexpr int kDotThreads = 256;
 
-/// For few results, or for experts: each row of the block's threads computes one result, in f32.
+/// For few results, experts or exact x: each row of the block's threads computes one result, in
+/// f32.
 template <class Element>
 __global__ void __launch_bounds__(kDotThreads)
     multiply_dots(const __grid_constant__ StridedProduct product, unsigned blocks_in_row) {

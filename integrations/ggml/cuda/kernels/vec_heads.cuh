@@ -69,36 +69,54 @@ __device__ inline void walsh_hadamard(int size, int columns, HeadHalves& halves)
   for (int i = 0; i < 4; ++i) butterfly(halves[0][i], halves[1][i]);
 }
 
-/// Eight lanes write a block of Q8_0 or Q4_0. A whole warp calls this.
-__device__ inline void store_vec_block(ggml_type type, std::byte* block, const Vec4& values,
-                                       bool has_work) {
-  constexpr int kLanesInBlock = kBlockValues / 4;
-  const auto further = [](float a, float b) {
-    return fabsf(a) > fabsf(b) || (a == -b && a > b) ? a : b;
-  };
-  float extreme = further(further(values[0], values[1]), further(values[2], values[3]));
-#pragma unroll
-  for (int distance = 1; distance < kLanesInBlock; distance *= 2) {
-    extreme = further(extreme, __shfl_xor_sync(kAllLanes, extreme, distance));
+/// Of the values in eight neighbouring lanes, the one of the largest magnitude, or of two the
+/// positive one. A whole warp calls this.
+__device__ inline float extreme_of_block(const Vec4& values) {
+  // With the sign as its lowest bit, and inverted, a float sorts by magnitude as an integer does.
+  unsigned key = 0;
+  for (const float value : values) {
+    const auto bits = bit_cast<unsigned>(value);
+    key = max(key, __funnelshift_l(~bits, bits, 1));
   }
-  const bool has_bytes = type == GGML_TYPE_Q8_0;
-  const float scale = has_bytes ? fabsf(extreme) / 127 : extreme / -8;
-  const float inverse = ratio_or_zero(has_bytes ? 127 : 1, has_bytes ? fabsf(extreme) : scale);
-  unsigned codes = 0;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int code = has_bytes ? static_cast<int>(rintf(values[i] * inverse))
-                               : min(15, truncate_scaled(values[i], inverse, 8.5F));
-    codes |= (code & 255U) << 8 * i;
+  for (int distance = 1; distance < kBlockValues / 4; distance *= 2) {
+    key = max(key, __shfl_xor_sync(kAllLanes, key, distance));
   }
-  if (!has_bytes) codes |= __shfl_xor_sync(kAllLanes, codes, kLanesInBlock / 2) << 4;
+  return bit_cast<float>(__funnelshift_r(key, ~key, 1));
+}
 
+/// Eight lanes write a block of Q8_0 or Q4_0 from each half of a head. A whole warp calls this.
+///
+/// Its latency is on the graph's critical path, and no instruction moves past a division. So the
+/// even lanes divide for the first half while the odd ones do for the second.
+template <bool kHasBytes>
+__device__ void store_vec_blocks(std::byte* first, std::int64_t distance, const HeadHalves& halves,
+                                 bool has_work) {
+  constexpr int kLanesInBlock = kBlockValues / 4;
   const int lane = threadIdx.x % kLanesInBlock;
-  if (!has_work || (!has_bytes && lane >= kLanesInBlock / 2)) return;
-  if (lane == 0) *reinterpret_cast<half_t*>(block) = half_t(scale);
-  auto* const pairs = reinterpret_cast<std::uint16_t*>(block) + 1 + 2 * lane;
-  pairs[0] = codes;
-  pairs[1] = codes >> 16;
+  const float extremes[] = {extreme_of_block(halves[0]), extreme_of_block(halves[1])};
+  const float extreme = lane % 2 == 0 ? extremes[0] : extremes[1];
+  const float own_inverse =
+      kHasBytes ? ratio_or_zero(127, fabsf(extreme)) : inverse_or_zero(extreme / -8);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float inverse = __shfl_sync(kAllLanes, own_inverse, half, kLanesInBlock);
+    unsigned codes = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int code = kHasBytes ? __float2int_rn(halves[half][i] * inverse)
+                                 : min(15, truncate_scaled(halves[half][i], inverse, 8.5F));
+      codes |= (code & 255U) << 8 * i;
+    }
+    if (!kHasBytes) codes |= __shfl_xor_sync(kAllLanes, codes, kLanesInBlock / 2) << 4;
+    auto* const pairs = reinterpret_cast<std::uint16_t*>(first + half * distance) + 1 + 2 * lane;
+    if (has_work && (kHasBytes || lane < kLanesInBlock / 2)) {
+      pairs[0] = codes;
+      pairs[1] = codes >> 16;
+    }
+  }
+  const half_t scale(kHasBytes ? fabsf(extreme) / 127 : extreme / -8);
+  if (has_work && lane < 2) *reinterpret_cast<half_t*>(first + lane * distance) = scale;
 }
 
 __global__ void __launch_bounds__(kLanes* VecHeadsConfig::kWarps)
@@ -192,8 +210,8 @@ __global__ void __launch_bounds__(kLanes* VecHeadsConfig::kWarps)
   if (type == GGML_TYPE_F32) return store(float());
   if (type == GGML_TYPE_F16) return store(half_t());
   if (type == GGML_TYPE_BF16) return store(bfloat16_t());
-  store_vec_block(type, y, halves[0], has_work);
-  store_vec_block(type, y + offset_of(half), halves[1], has_work);
+  if (type == GGML_TYPE_Q8_0) return store_vec_blocks<true>(y, offset_of(half), halves, has_work);
+  store_vec_blocks<false>(y, offset_of(half), halves, has_work);
 }
 
 }  // namespace subtile::ggml::cuda

@@ -128,7 +128,8 @@ bool depends_on(Heads& step, Heads& other) {
 void fuse(Program& program) {
   Dataflow flow(program);
   // The heads take their biases first, since a group of products could take them only as one array.
-  apply(flow, {fuse_norm, fuse_heads, fuse_glu_biases, fuse_top_k, fuse_routing_weights});
+  apply(flow, {fuse_norm, fuse_heads, fuse_output_rotation, fuse_glu_biases, fuse_top_k,
+               fuse_routing_weights});
   apply(flow, {group_products});
   apply(flow, {fuse_gate, fuse_addend, fuse_weighted_sum});
 }

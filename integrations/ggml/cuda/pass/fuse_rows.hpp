@@ -3,8 +3,10 @@
 // The rules of fusion for all that is not a product. Each looks at the step at `index`, and merges
 // it with those that compute its inputs if they match.
 
+#include <bit>
 #include <optional>
 
+#include "attention/problem.hpp"
 #include "ggml/cuda/pass/dataflow.hpp"
 
 namespace subtile::ggml::cuda {
@@ -120,6 +122,24 @@ inline void fuse_heads(Dataflow& flow, int index) {
     heads.hadamard += earlier->hadamard;
     return flow.merge(index, source, heads);
   }
+}
+
+/// The Hadamard transform that follows attention over a packed cache.
+inline void fuse_output_rotation(Dataflow& flow, int index) {
+  const Heads* heads = flow.get<Heads>(index);
+  if (heads == nullptr || heads->hadamard != attention::kRotationSize ||
+      !std::has_single_bit(stages_of(*heads)) || !is_dense(heads->y)) {
+    return;
+  }
+  const int source = flow.producer(heads->x, index);
+  if (flow.get<Attention>(source) == nullptr) return;
+  Attention step = *flow.get<Attention>(source);
+  if (step.rotates_output || step.y.ne[0] % heads->hadamard != 0 ||
+      !is_same_array(step.y, heads->x))
+    return;
+  step.rotates_output = true;
+  step.y = reshaped_like(heads->y, step.y);
+  flow.merge(index, source, step);
 }
 
 /// gpt-oss's GLU, with the experts' biases on both of its inputs.

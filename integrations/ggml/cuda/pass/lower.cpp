@@ -244,11 +244,15 @@ Lowered lower_argsort(const ggml_tensor& node) {
   return route;
 }
 
+bool asks_for_f32(const ggml_tensor& product) {
+  return ggml_prec_get_src(&product, 1) == GGML_PREC_F32;
+}
+
 /// What a product's x is rounded to. The library rounds the weights to the same type.
 ggml_type input_type_for(const ggml_tensor& node) {
-  if (ggml_prec_get_src(&node, 1) == GGML_PREC_F32) return GGML_TYPE_F32;
+  if (asks_for_f32(node)) return GGML_TYPE_F32;
   // bf16 has f32's range, and is finer than the 8 bits that ggml rounds x to. But f16 weights would
-  // lose three bits in it.
+  // lose three bits in it. For them an f32 x, which needs no scaling, was 31% slower on the H100.
   return node.src[0]->type == GGML_TYPE_F16 ? GGML_TYPE_F16 : GGML_TYPE_BF16;
 }
 
@@ -276,8 +280,7 @@ Lowered lower_product(const ggml_tensor& node) {
   }
   const Operand w = operand_of(&source);
   if (!is_cache_type(w.type) || !has_dense_rows(w)) return {};
-  if (!experts && input_type_for(node) == GGML_TYPE_F32) return {};  // Its tiles round x to tf32.
-  return StridedProduct{.y = y, .w = w, .x = x, .experts = experts};
+  return StridedProduct{.y = y, .w = w, .x = x, .experts = experts, .is_exact = asks_for_f32(node)};
 }
 
 std::optional<attention::Type> attention_type(ggml_type type) {
@@ -406,7 +409,8 @@ attention::Problem problem_of(const Attention& step) {
                              .softcap = step.softcap,
                              .max_bias = step.max_bias,
                              .out = step.y.data,
-                             .out_type = type_of(step.y)};
+                             .out_type = type_of(step.y),
+                             .rotates_output = step.rotates_output};
   if (step.mask) {
     problem.mask = {.data = step.mask.data,
                     .heads = static_cast<int>(step.mask.ne[2]),

@@ -215,6 +215,7 @@ struct Lookup {
 /// without the flash kernel.
 struct StridedProduct {
   Operand y, w, x, experts;
+  bool is_exact = false;  ///< Whether x must keep all the bits of f32, which rules out tf32.
 
   auto inputs() { return std::array{&w, &x, &experts}; }
   auto outputs() { return std::array{&y}; }
@@ -226,6 +227,7 @@ struct Attention {
   float scale = 1;
   float max_bias = 0;
   float softcap = 0;
+  bool rotates_output = false;  ///< As `attention::Problem` describes.
 
   auto inputs() { return std::array{&q, &k, &v, &mask, &sinks}; }
   auto early_inputs() const { return std::array{&mask, &sinks}; }

@@ -104,7 +104,8 @@ class Merger {
     merge_warps([&](int row, const Partial& partial) {
       const int output_row = shared_.output_rows[row];
       if (gridDim.x == 1) {
-        return store_total(arguments_.problem, output_row, shared_.sinks[row], vector(), partial);
+        return store_total(arguments_.problem, output_row, shared_.sinks[row], vector(), partial,
+                           row_lanes());
       }
       Vec4* const target = workspace_row(arguments_, output_row, block());
       target[vector()] = partial.values;
@@ -116,6 +117,10 @@ class Merger {
   __device__ bool is_clustered() const { return arguments_.plan.is_clustered; }
   __device__ int first_row() const { return thread_ / kVectors; }
   __device__ int vector() const { return thread_ % kVectors; }
+  /// The lanes of the warp that have the same row.
+  __device__ unsigned row_lanes() const {
+    return kVectors < kWarpSize ? 0xffffU << (thread_ & 16) : kAllLanes;
+  }
   __device__ static int block() { return blockIdx.x; }
   __device__ static int row_step() { return blockDim.x / kVectors; }
 
@@ -152,7 +157,8 @@ class Merger {
       const float sink = shared_.sinks[slot + block()];
       ptx::mbarrier_wait_parity_cluster(shared_.inbox_full.address(), 0);
       store_total(arguments_.problem, output_row, sink, vector(),
-                  merge<Blocks>(shared_.inbox[slot], kVectors + 1, kVectors, vector()));
+                  merge<Blocks>(shared_.inbox[slot], kVectors + 1, kVectors, vector()),
+                  row_lanes());
     }
   }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "block.cuh"
+#include "rotation.cuh"
 #include "softmax.cuh"
 
 namespace subtile::attention {
@@ -57,9 +58,10 @@ __device__ inline float sink_of(const Problem& problem, int head) {
   return problem.sinks == nullptr ? -INFINITY : problem.sinks[head] * kLog2E;
 }
 
-/// What turns a query's whole sums into its output.
-__device__ inline float normalizer(float sink, float max, float sum) {
-  return sum == 0 ? 0 : __fdividef(1, sum + ptx::ex2_approx(sink - max));
+/// What turns a query's whole sums, rotated if the problem asks for it, into its output.
+__device__ inline float normalizer(const Problem& problem, float sink, float max, float sum) {
+  const float factor = problem.rotates_output ? kRotationFactor : 1;
+  return sum == 0 ? 0 : __fdividef(factor, sum + ptx::ex2_approx(sink - max));
 }
 
 /// Stores `N` elements of the output from element `at` on, a multiple of `N`.
@@ -78,12 +80,14 @@ __device__ void store_output(const Problem& problem, std::int64_t at, Array<floa
   }
 }
 
-/// Stores vector `vector` of a row of the output, from the result over all the cells.
+/// Stores vector `vector` of a row of the output, from the result over all the cells. The lanes in
+/// `mask` call together, with a padded row's vectors in order.
 __device__ inline void store_total(const Problem& problem, std::int64_t row, float sink, int vector,
-                                   const Partial& total) {
+                                   Partial total, unsigned mask) {
+  if (problem.rotates_output) rotate_vector(total.values, mask);
   if (4 * vector >= problem.value_size) return;
   store_output(problem, row * problem.value_size + 4 * vector, total.values,
-               normalizer(sink, total.max, total.sum));
+               normalizer(problem, sink, total.max, total.sum));
 }
 
 /// The workspace holds partial results as [row of the output][split].
@@ -114,7 +118,8 @@ __device__ void finish_warp(const QueryTile& queries, const Softmax<>& softmax,
   const RowPair totals{softmax.sum(0), softmax.sum(1)};
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if (softmax.row(half) >= queries.count()) return;
+    const unsigned lanes = __ballot_sync(kAllLanes, softmax.row(half) < queries.count());
+    if (softmax.row(half) >= queries.count()) continue;
     const Query query = queries.query(softmax.row(half));
     const std::int64_t row = queries.output_row(query);
     if (arguments.plan.splits > 1) {
@@ -122,13 +127,20 @@ __device__ void finish_warp(const QueryTile& queries, const Softmax<>& softmax,
                     totals[half]);
       continue;
     }
-    const float factor = normalizer(sink_of(problem, query.head), softmax.max(half), totals[half]);
+    const float factor =
+        normalizer(problem, sink_of(problem, query.head), softmax.max(half), totals[half]);
     const std::int64_t first = row * problem.value_size + ptx::lane_id() % 4 * 2;
 #pragma unroll
-    for (int group = 0; group < HeadSize / 8; ++group) {
-      if (8 * group >= problem.value_size) break;
-      const Array<float, 2> pair{sums[4 * group + 2 * half], sums[4 * group + 2 * half + 1]};
-      store_output(problem, first + 8 * group, pair, factor);
+    for (int start = 0; start < HeadSize; start += kRotationSize) {
+      Array<float, kRotationSize / 4> run;
+#pragma unroll
+      for (int i = 0; i < run.size(); ++i) run[i] = sums[start / 2 + i / 2 * 4 + 2 * half + i % 2];
+      if (problem.rotates_output) rotate_pairs(run, lanes);
+#pragma unroll
+      for (int i = 0; i < run.size(); i += 2) {
+        if (start + 4 * i >= problem.value_size) break;
+        store_output(problem, first + start + 4 * i, Array<float, 2>{run[i], run[i + 1]}, factor);
+      }
     }
   }
 }

@@ -47,6 +47,10 @@ class WarpCache {
   static constexpr int kRowBytes = WarpTile<HeadSize>::kPackedRowBytes;
   static constexpr int kRowLanes = HeadSize / kChunkElements;
   static constexpr int kPassRows = kWarpSize / kRowLanes;
+  /// Four lanes copy a packed row, in runs of a chunk each. A lane then has only two rows'
+  /// addresses to work out, which is most of what copying costs.
+  static constexpr int kPackedRowLanes = 4;
+  static constexpr int kRunBytes = kPackedRowLanes * sizeof(Chunk);
   using Cursor = TileCursor<kWarpCells>;
 
  public:
@@ -57,23 +61,28 @@ class WarpCache {
     size_ = head.size;
     stride_ = head.row_stride;
     const unsigned lane = ptx::lane_id();
-    const unsigned row = lane / kRowLanes;
-    const int byte = lane % kRowLanes * sizeof(Chunk);
-    // The lane after a packed row takes the chunk of its last byte, which may be one more.
-    const int end = head.bytes + (is_packed() ? sizeof(Chunk) : 0);
-    row_bit_ = settled(byte < end ? 1U << row : 0);
-    source_ = settled(head.row(row) + (is_packed() ? min(byte, head.bytes - 1) : byte));
     if (!is_packed()) {
+      const unsigned row = lane / kRowLanes;
+      const int byte = lane % kRowLanes * sizeof(Chunk);
+      copies_ = settled(byte < head.bytes ? 1U << row : 0);
+      source_ = settled(head.row(row) + byte);
       target_ = Cursor::start(tile.floats, row, lane % kRowLanes);
       reads_[0] = is_values ? Cursor::start(tile.floats, lane % 8 + lane / 16 * 8, lane / 8 % 2)
                             : Cursor::start(tile.floats, lane % 8, lane / 8);
       return;
     }
     // Strides are even, so rows that lie 8 cells apart have the same lead.
-    const auto start = [&](unsigned cell) {
-      const auto lead = reinterpret_cast<std::uintptr_t>(head.row(cell)) % sizeof(Chunk);
-      return settled(ptx::shared_address(tile.packed[cell] + lead));
+    const auto lead = [&](unsigned cell) -> int {
+      return reinterpret_cast<std::uintptr_t>(head.row(cell)) % sizeof(Chunk);
     };
+    const auto start = [&](unsigned cell) {
+      return settled(ptx::shared_address(tile.packed[cell] + lead(cell)));
+    };
+    const unsigned row = lane / kPackedRowLanes;
+    const int byte = lane % kPackedRowLanes * sizeof(Chunk);
+    const int runs = (lead(row) + head.bytes - byte + kRunBytes - 1) / kRunBytes;
+    copies_ = settled(1U << row | ((1U << runs) - 1) << kWarpCells);
+    source_ = settled(head.row(row) - lead(row) + byte);
     target_ = settled(ptx::shared_address(&tile.packed[row][byte]));
     reads_[0] = start(is_values ? lane % 4 * 2 : lane / 4);
     reads_[1] = start(lane % 4 * 2 + 1);
@@ -86,19 +95,24 @@ class WarpCache {
   __device__ void fetch(const CellTile<kWarpCells>& cells) const {
     const std::uint64_t first =
         source_ + std::uint64_t{stride_} * static_cast<unsigned>(cells.first);
-    const auto copy = [&](void* target, unsigned row, std::uint64_t alignment) {
-      const std::uint64_t source = (first + std::uint64_t{stride_} * row) & -alignment;
+    const auto copy = [&](void* target, unsigned row, int byte) {
+      const std::uint64_t source = first + std::uint64_t{stride_} * row + byte;
       ptx::cp_async<sizeof(Chunk)>(target, __cvta_global_to_generic(source),
-                                   cells.live[0] >> row & row_bit_ ? sizeof(Chunk) : 0);
+                                   cells.live[0] >> row & copies_ ? sizeof(Chunk) : 0);
     };
     if (!is_packed()) {
 #pragma unroll
       for (int row = 0; row < kWarpCells; row += kPassRows)
-        copy(Cursor::at(target_, row, 0), row, 1);
-    } else if (row_bit_ != 0) {
+        copy(Cursor::at(target_, row, 0), row, 0);
+      return;
+    }
 #pragma unroll
-      for (int row = 0; row < kWarpCells; row += kPassRows) {
-        copy(shared_pointer<char>(target_) + row * kRowBytes, row, sizeof(Chunk));
+    for (int run = 0; run * kRunBytes < kRowBytes; ++run) {
+      if ((copies_ >> (kWarpCells + run) & 1) == 0) continue;
+#pragma unroll
+      for (int row = 0; row < kWarpCells; row += kWarpSize / kPackedRowLanes) {
+        const int byte = run * kRunBytes;
+        copy(shared_pointer<char>(target_) + row * kRowBytes + byte, row, byte);
       }
     }
   }
@@ -166,11 +180,10 @@ class WarpCache {
     return 8 * half * kRowBytes + row_bytes(Packed, block * kBlockElements);
   }
 
-  /// The bits of a block's scale. The blocks that pad a short row have a scale of zero.
+  /// The bits of a block's scale.
   template <Type Packed>
   __device__ std::uint32_t scale_bits(std::uint32_t row, int block, int half) const {
-    const std::uint32_t bits = two_bytes(row, block_offset<Packed>(block, half));
-    return block == 0 || block * kBlockElements < size_ ? bits : 0;
+    return two_bytes(row, block_offset<Packed>(block, half));
   }
 
   /// The lane's two bytes of codes among elements `16 * step + skip` and on. A byte of q4_0 holds
@@ -193,7 +206,10 @@ class WarpCache {
   /// A register has two neighbouring elements of one cell.
   template <Type Packed>
   __device__ Chunk packed_keys(int block, int group) const {
-    const std::uint32_t scales = ptx::prmt(scale_bits<Packed>(reads_[0], block, group), 0, 0x1010);
+    // The blocks that pad a short row get a scale of zero. Among values they reach no output.
+    const bool is_padding = block > 0 && block * kBlockElements >= size_;
+    const std::uint32_t scales =
+        ptx::prmt(scale_bits<Packed>(reads_[0], block, group), 0, is_padding ? 0x4444 : 0x1010);
     Chunk b;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -224,10 +240,12 @@ class WarpCache {
   Type type_;
   int size_;
   std::uint32_t stride_;
-  std::uint64_t
-      source_;  // The global address of the lane's first chunk, if the tile were at cell 0.
-  std::uint32_t row_bit_;   // The live bit of that chunk's row, or 0 if it is past the row's end.
-  std::uint32_t target_;    // Its place in the tile.
+  // The global address of the lane's first chunk, if the tile were at cell 0.
+  std::uint64_t source_;
+  // The live bit of that chunk's row, or 0 past the end of a 16-bit row. Above the live bits, a bit
+  // for each run of a packed row in which the lane has a chunk.
+  std::uint32_t copies_;
+  std::uint32_t target_;    // The first chunk's place in the tile.
   std::uint32_t reads_[2];  // What the lane gives `ldmatrix`, or where its packed rows start.
   std::uint32_t codes_;     // The offset of its codes in a run of 16 elements.
 };
