@@ -9,6 +9,7 @@ from tiny_models import BLOCKS, EXPERTS, TOKENS, assert_same_logits, make_model,
 
 from subtile import _core
 from subtile.torch import swap
+from subtile.torch._tensor import PackedTensor
 
 
 @pytest.fixture
@@ -43,6 +44,15 @@ def test_a_block_takes_four_launches(count_launches, device, kind, settings):
     assert count_launches(compiled, TOKENS) == 4
     with torch.no_grad():
         assert_close(compiled(TOKENS.to(device)).logits, dense(TOKENS).logits)
+
+
+def test_a_compiled_step_unwraps_no_packed_weight(monkeypatch):
+    """The guards of PyTorch 2.11 and 2.13 would do that in Python, for each layer and token."""
+    compiled = torch.compile(pair()[0].model.layers[0].mlp, fullgraph=True, backend="eager")
+    with torch.no_grad(), torch._dynamo.config.patch(error_on_recompile=True):
+        expected = compiled(x := torch.randn(1, 64))
+        monkeypatch.delattr(PackedTensor, "__tensor_flatten__")
+        assert torch.equal(compiled(x), expected)
 
 
 def test_hooks_still_see_and_change_each_layer():

@@ -84,7 +84,8 @@ class PackedModule(torch.nn.Module):
     def _multiply(self, x: torch.Tensor, experts: torch.Tensor | None) -> torch.Tensor | None:
         """None if `weight` has been replaced by a dense or a computed one."""
         parameters = self._parameters
-        if "weight" not in parameters:
+        # Given the dict itself, PyTorch 2.13 guards the weight in Python on every compiled step.
+        if "weight" not in [*parameters]:
             return None
         bias = parameters["bias"] if "bias" in parameters else self.bias  # noqa: SIM401 (speed)
         if is_compiling() and not is_exporting():
