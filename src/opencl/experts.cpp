@@ -110,9 +110,11 @@ Kernel& ExpertKernels::sort_kernel() {
 
 void ExpertKernels::launch_sort(Kernel& kernel, const cl::CommandQueue& queue, int tile_rows,
                                 const Buffers& buffers, const Routing& routing) const {
-  const Sweep sweep(std::int64_t{routing.experts} + 1, 1, kernel, device_);
-  kernel.launch(queue, sweep.global, sweep.local, buffers.indices, routing, tile_rows,
-                buffers.sort);
+  constexpr int kGpuItems = 64;
+  const std::size_t items =
+      device_.is_cpu ? 1 : std::min({kGpuItems, kernel.most_items(), device_.most_items});
+  kernel.launch(queue, (routing.experts + std::size_t{1}) * items, items, buffers.indices, routing,
+                tile_rows, buffers.sort, cl::Local(items * sizeof(cl_uint2)));
 }
 
 void ExpertKernels::launch(Kernel& kernel, const cl::CommandQueue& queue, const Plan& plan,

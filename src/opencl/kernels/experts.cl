@@ -8,10 +8,11 @@
 
 #define IS_SORTED (TOKENS > 1)
 
-kernel void experts(global const uchar* restrict weights, Geometry geometry, global const uchar* x,
-                    ulong x_offset, global const uchar* indices, global const uchar* sort,
-                    global const uchar* routing_weights, global uchar* workspace, Routing routing,
-                    RESULT_PARAMETERS, local Floats* sums) {
+kernel void experts(global const uchar* restrict weights, Geometry geometry,
+                    global const uchar* restrict x, ulong x_offset,
+                    global const uchar* restrict indices, global const uchar* restrict sort,
+                    global const uchar* restrict routing_weights, global uchar* workspace,
+                    Routing routing, RESULT_PARAMETERS, local Floats* sums) {
   local float table[TABLE_SIZE];
   local float results[TOKENS * PANEL];
   if (routing.tiles == 0) return;  // The first launch, which only completes the build.
@@ -67,16 +68,20 @@ kernel void experts(global const uchar* restrict weights, Geometry geometry, glo
       barrier(CLK_LOCAL_MEM_FENCE);  // The results are written, and the sums are read.
     }
 
-    for (uint t = 0; t < TOKENS && rows[t] >= 0; ++t) {
+    // A tile may hold a token twice, so only the rows that are stored apart go side by side.
+    const uint stored = top_k == 0 ? TOKENS * PANEL : 0;
+    for (uint result = item; result < stored; result += items) {
+      const int row = rows[IS_SORTED ? result / PANEL : 0];
+      if (row >= 0 && result % PANEL < lanes) {
+        store_value(RESULT, row, first_column + result % PANEL, results[result]);
+      }
+    }
+    const uint added = top_k > 0 && expert >= 0 ? TOKENS : 0;
+    for (uint t = 0; t < added && rows[t] >= 0; ++t) {
+      const float weight =
+          ((global const float*)(routing_weights + routing.weights_offset))[rows[t]];
       for (uint lane = item; lane < lanes; lane += items) {
-        const float result = results[t * PANEL + lane];
-        if (top_k == 0) {
-          store_value(RESULT, rows[t], first_column + lane, result);
-        } else if (expert >= 0) {
-          const float weight =
-              ((global const float*)(routing_weights + routing.weights_offset))[rows[t]];
-          totals[(ulong)(rows[t] / top_k) * PANEL + lane] += weight * result;
-        }
+        totals[(ulong)(rows[t] / top_k) * PANEL + lane] += weight * results[t * PANEL + lane];
       }
     }
   }
