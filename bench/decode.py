@@ -33,7 +33,7 @@ LLAMA_8B = {
 }
 PROMPT_TOKENS = 32
 # On a text that a model has memorised, such as a licence, a few lost tokens dominate the mean.
-TEXT = Path(__file__).parents[1] / "docs/architecture.md"
+TEXT = Path(__file__).with_name("decode_text.txt")
 TEXT_TOKENS = 256
 Clock = Callable[[], float]
 
