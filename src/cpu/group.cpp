@@ -28,6 +28,14 @@ const Kernel& Group::kernel_for(const Problem& problem) const {
   fail_unknown_plan(*this, problem);
 }
 
+/// Stripes are coarser than tasks, and read each expert in short runs. On 16 threads that is 9 to
+/// 17% slower than a second pass over f32 sums of a few MiB, and 5% at 32 MiB.
+bool Group::can_combine(const Problem& problem) const {
+  // The two ways add in different orders, so batch invariance must not let M choose between them.
+  return problem.is_batch_invariant ||
+         problem.m * problem.stack.rows * bytes_of(Real::kF32) >= kMostCachedScratchBytes;
+}
+
 std::int64_t Group::shared_sort_bytes(const Problem& problem, const Multiplicand&,
                                       const Problem&) const {
   return ExpertRows::bytes(problem.stack.experts, problem.m);

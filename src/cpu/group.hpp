@@ -19,7 +19,7 @@ class Group final : public Multiplicand {
       : members_(std::move(members)), owners_(std::move(owners)) {}
 
   bool can_gate(std::int64_t rows) const override { return can_fuse_glu(members_, rows); }
-  bool can_combine(const Problem& /*problem*/) const override { return true; }
+  bool can_combine(const Problem& problem) const override;
   std::int64_t shared_sort_bytes(const Problem& problem, const Multiplicand& down,
                                  const Problem& down_problem) const override;
   std::vector<std::string> plans(const Problem& problem) const override;

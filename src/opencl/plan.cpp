@@ -34,7 +34,9 @@ WorkShape streaming_shape(const Variant& variant, const Layout& layout, const Pr
   std::int64_t slices = 1;
   if (!variant.is_for_cpu) {
     // PoCL compiles for each size of group, so a CPU that is forced to a GPU's shape keeps to one.
-    const std::int64_t wanted = device.is_cpu ? 64 : wanted_items(layout, device, items_across);
+    // Experts have many short rows, for which 256 items take a fifth longer than 64 on an H100.
+    const bool is_small = device.is_cpu || variant.mainloop == Mainloop::kExperts;
+    const std::int64_t wanted = is_small ? 64 : wanted_items(layout, device, items_across);
     const std::int64_t room = std::min<std::int64_t>(
         device.most_items, (device.local_bytes - kTableBytes - results_bytes) / item_bytes);
     slices = std::max<std::int64_t>(std::min(wanted, room) / items_across, 1);
@@ -187,12 +189,11 @@ std::int64_t tile_list_bytes(const Plan& plan) {
 }
 
 bool should_combine(const Problem& problem, const Layout& layout, const Properties& device) {
-  // The two ways round differently, so batch invariance must not let M choose between them.
-  if (problem.is_batch_invariant) return true;
   const std::optional<Plan> plan = plan_product(problem, layout, device);
-  // A GPU's unit hides the latency of memory only with several groups at once.
+  if (!plan || !kVariants[plan->variant].sorts()) return true;
+  // Sorted rows leave a group for each panel, and a GPU's unit needs several to hide latency.
   const int groups_a_unit = device.is_cpu ? 1 : 4;
-  return plan && plan->row_blocks * plan->token_blocks >= groups_a_unit * device.compute_units;
+  return plan->row_blocks >= groups_a_unit * device.compute_units;
 }
 
 std::optional<Plan> plan_product(const Problem& problem, const Layout& layout,

@@ -49,7 +49,7 @@ inline constexpr std::array kVariants = {
     Variant{"cpu-transposed-4", Mainloop::kTransposed, true, 16, 4},
     Variant{"cpu-transposed-16", Mainloop::kTransposed, true, 16, 16},
     Variant{"gpu-experts", Mainloop::kExperts, false, 4, 1},
-    Variant{"gpu-experts-sorted", Mainloop::kExperts, false, 4, 8},
+    Variant{"gpu-experts-sorted", Mainloop::kExperts, false, 4, 4},
     Variant{"cpu-experts", Mainloop::kExperts, true, 16, 1},
     Variant{"cpu-experts-sorted", Mainloop::kExperts, true, 16, 4},
 };

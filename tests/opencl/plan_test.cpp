@@ -128,7 +128,7 @@ TEST(Plan, RoutingWeightsAreAnEpilogueUnlessThatLeavesUnitsIdle) {
   };
   for (const std::int64_t tokens : {1, 16, 1024}) {
     EXPECT_TRUE(combines(tokens, kCpu));
-    EXPECT_EQ(combines(tokens, kGpu), tokens == 16);
+    EXPECT_EQ(combines(tokens, kGpu), tokens < 1024);
     EXPECT_TRUE(combines(tokens, kGpu, true));
   }
 }

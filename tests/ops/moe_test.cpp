@@ -51,7 +51,10 @@ class Moe : public Features {
     shape.back() = down.shape()[1];
     ASSERT_EQ(y.shape(), shape);
 
-    MatmulOptions first{.bias = options.gate_up_bias, .gate = options.gate, .experts = experts};
+    MatmulOptions first{.bias = options.gate_up_bias,
+                        .gate = options.gate,
+                        .experts = experts,
+                        .batch_invariant = options.batch_invariant};
     std::vector<std::string> first_plans = explain(x, gate_up, first).plans;
     first_plans.emplace_back();
     for (const std::string& first_plan : first_plans) {
@@ -62,8 +65,11 @@ class Moe : public Features {
                                values_of(routing), top_k);
       if (options.residual) expected = plus(expected, values_of(*options.residual));
 
-      auto plans =
-          explain(gated_rows, down, {.experts = experts, .routing_weights = routing}).plans;
+      auto plans = explain(gated_rows, down,
+                           {.experts = experts,
+                            .batch_invariant = options.batch_invariant,
+                            .routing_weights = routing})
+                       .plans;
       if (!first_plan.empty())
         std::erase_if(plans, [&](const auto& plan) { return plan != first_plan; });
       plans.emplace_back();
@@ -93,7 +99,8 @@ TEST_P(Moe, IsTheWeightedSumOfATokensGatedExperts) {
                    {.gate = kGates[variant / 2 % 3],
                     .gate_up_bias = moved(random({kExperts, 2 * inner}, "f16", 3)),
                     .down_bias = moved(random({kExperts, n}, "f32", 4)),
-                    .residual = moved(random({m, n}, variant % 2 == 0 ? "f32" : x.format(), 9))});
+                    .residual = moved(random({m, n}, variant % 2 == 0 ? "f32" : x.format(), 9)),
+                    .batch_invariant = variant % 3 == 0});
     }
   }
 }
@@ -107,10 +114,13 @@ TEST_P(Moe, TakesGroupsOfAnyFormatsAndAViewOfX) {
   }
 }
 
+// On the CPU, batch invariance is what makes the routing weights of so few rows an epilogue.
 TEST_P(Moe, TakesMoreRowsThanRunTogether) {
-  expect_layer(moved(random({700, 64}, "f16")),
-               prepare(random({kExperts, 128, 64}, "q4_0"), device()),
-               random({kExperts, 160, 64}, "q4_0"), 4, {});
+  for (const bool is_invariant : {false, true}) {
+    expect_layer(moved(random({700, 64}, "f16")),
+                 prepare(random({kExperts, 128, 64}, "q4_0"), device()),
+                 random({kExperts, 160, 64}, "q4_0"), 4, {.batch_invariant = is_invariant});
+  }
 }
 
 TEST_P(Moe, GivesTheSameBitsOnEveryRunAndIfAskedInEveryBatch) {
@@ -127,12 +137,13 @@ TEST_P(Moe, GivesTheSameBitsOnEveryRunAndIfAskedInEveryBatch) {
     return values_of(is_invariant ? y[m - 1] : y);
   };
   const Values32 first = run(kTokens, false);
+  const Values32 alone = run(1, true);
   for (const int count : {1, 3, 0}) {
     set_threads(count);
     EXPECT_EQ(run(kTokens, false), first) << count << " threads";
+    EXPECT_EQ(run(kTokens, true), alone) << count << " threads";
   }
-  for (const std::int64_t m : {std::int64_t{2}, std::int64_t{9}, kTokens})
-    EXPECT_EQ(run(m, true), run(1, true)) << m;
+  for (const std::int64_t m : {2, 9}) EXPECT_EQ(run(m, true), alone) << m;
 }
 
 TEST_P(Moe, WithNothingToSumLeavesTheResidual) {
@@ -142,7 +153,7 @@ TEST_P(Moe, WithNothingToSumLeavesTheResidual) {
     const Tensor y = moved(dense_tensor(Values32(m * 2, 3), {m, 2}));
     moe(moved(random({m, k}, "f32")), prepare(random({2, 2 * inner, k}, "f32"), device()),
         prepare(random({2, 2, inner}, "f32"), device()), moved(dense_tensor(chosen, shape, "i32")),
-        moved(random(shape, "f32")), y, {.residual = y});
+        moved(random(shape, "f32")), y, {.residual = y, .batch_invariant = true});
     return values_of(y);
   };
   EXPECT_EQ(layer(0, 8, 4, {}), Values32{});
