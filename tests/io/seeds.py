@@ -28,6 +28,8 @@ def gguf_seeds():
 
     keys = [raw.gguf_key("general.architecture", raw.GGUF_STRING, raw.gguf_string("llama"))]
     keys += [raw.gguf_key("llama.block_count", raw.GGUF_U32, 3)]
+    keys += [raw.gguf_key("llama.rope.dimension_count", raw.GGUF_U32, 8)]
+    keys += [raw.gguf_key("llama.rope.scaling.type", raw.GGUF_STRING, raw.gguf_string("yarn"))]
     records = [raw.gguf_record("w.scale", [2])]
     records += [raw.gguf_record("w.weight", [2, 3, 32], raw.GGUF_Q4_0, 32)]
     yield raw.gguf_bytes(records, random.bytes(32 + 6 * 18), keys)

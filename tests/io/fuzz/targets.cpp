@@ -6,9 +6,11 @@
 
 #include <subtile/error.hpp>
 
+#include "formats/ggml/scaled.hpp"
 #include "io/checkpoints/read/assemble.hpp"
 #include "io/checkpoints/read/gguf_scales.hpp"
 #include "io/checkpoints/read/gguf_settings.hpp"
+#include "io/checkpoints/read/vocabulary.hpp"
 #include "io/containers/gguf.hpp"
 #include "io/containers/imatrix.hpp"
 #include "io/containers/npy.hpp"
@@ -83,6 +85,7 @@ void use(const Entry& entry) {
   require(printable(entry.info.problem) == entry.info.problem, "a problem holds control codes");
   require_ascii_json(json_string(entry.info.name));
   if (entry.tensor) use(*entry.tensor);
+  allowing_refusal([&] { is_harmless(entry.info.name, entry.tensor); });
 }
 
 void try_gguf(std::string_view input) {
@@ -93,10 +96,15 @@ void try_gguf(std::string_view input) {
   entries.reserve(file.arrays.size());
   for (const StoredArray& array : file.arrays) entries.push_back(make_entry(array));
   fold_scales(entries, Hyperparameters(file.keys).architecture());
-  for (const Entry& entry : entries) use(entry);
+  for (const Entry& entry : entries) {
+    use(entry);
+    if (!entry.tensor || !scaled_base(entry.tensor->format().codec())) continue;
+    for (const auto& [name, tensor] : unfold_scale(entry.info.name, *entry.tensor)) use(tensor);
+  }
   file.integer("split.count");
   require_printable(unknown_gguf_settings(file.keys));
-  const Json config = Json::parse(R"({"model_type": "llama", "num_hidden_layers": 2})");
+  const Json config = Json::parse(R"({"model_type": "llama", "num_hidden_layers": 2, "head_dim": 8,
+      "hidden_act": "gelu", "rope_parameters": {"rope_type": "llama3", "rope_theta": 1e4}})");
   const auto factors = entries.empty() ? std::nullopt : entries.front().tensor;
   require_printable(contradictions(file.keys, factors, config));
 }
