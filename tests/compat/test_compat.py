@@ -22,3 +22,7 @@ def test_the_command(subtile):
 @pytest.mark.parametrize("arguments", [[], ["torch"]], ids=["arrays", "torch"])
 def test_the_package(build_dir, arguments):
     run("package.py", *arguments, PYTHONPATH=str(build_dir / "python"))
+
+
+def test_the_formats_of_0_2(build_dir):
+    run("formats_0_2.py", PYTHONPATH=str(build_dir / "python"))
