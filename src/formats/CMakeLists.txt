@@ -1,5 +1,6 @@
 set(sources
   bit_stream.cpp
+  codebook.cpp
   safetensors/bitsandbytes.cpp
   elements.cpp
   quantize/feedback_search.cpp

@@ -18,7 +18,11 @@ enum class Values {
   kF16,
   kBF16,
   kF32,
+  kCodebook,  ///< One of the eight weights of a `Codeword`, which takes the place of eight codes.
 };
+
+/// The vector codebooks, which formats/codebook.hpp describes.
+enum class Codebook { kNone, kIq1, kIq2Xxs, kIq2Xs, kIq2S, kIq3Xxs, kIq3S };
 
 /// The narrowest type that holds every `s` and `m` exactly. A back end may keep a wider one.
 enum class Scales {
@@ -30,6 +34,7 @@ enum class Scales {
   kE4M3,
   kInt8UnderF16,   ///< s and m are in -128..127, under an f16 d and dmin for each superblock.
   kUint4UnderF16,  ///< The same with s and m in 0..15. Only with minimums.
+  kOddUnderF16,    ///< s is one of 1, 3, ..., 31 under an f16 d. With codebooks, and only them.
 };
 
 /// Bytes of one `s`.
@@ -62,13 +67,14 @@ inline constexpr int kSmallestGroup = 16;
 /// Terms that an encoding lacks are 1 (factor, d, s, dmin) or 0 (zero, z, m).
 struct Encoding {
   Values values = Values::kInteger;
-  /// The width of a code: 1 to 8, or 16 and 32 for dense floats.
+  /// The width of a code: 1 to 8, or 16 and 32 for dense floats. Codewords count as 8.
   int bits = 8;
   /// Subtracted from every integer code. Between 0 and the largest code.
   int zero = 0;
   /// Whole numbers in -127..127 wherever the format allows it, since those suit integer dot
   /// products and are exact in every float type. What is left over goes into `factor`.
   std::array<float, 16> table{};
+  Codebook codebook = Codebook::kNone;
   /// Columns that share a scale. 16 or 32 under two-level scales; the last group may be short.
   int group = kSmallestGroup;
   Scales scales = Scales::kNone;
@@ -77,7 +83,8 @@ struct Encoding {
   bool has_factors = false;
 
   constexpr bool has_two_levels() const {
-    return scales == Scales::kInt8UnderF16 || scales == Scales::kUint4UnderF16;
+    return scales == Scales::kInt8UnderF16 || scales == Scales::kUint4UnderF16 ||
+           scales == Scales::kOddUnderF16;
   }
   /// Bytes that one `z` or `m` takes beside its scale. A 4-bit minimum shares its scale's byte.
   constexpr int offset_bytes() const {

@@ -5,6 +5,7 @@
 #include <subtile/core/narrow_float.hpp>
 
 #include "base/arithmetic.hpp"
+#include "formats/codebook.hpp"
 #include "formats/families.hpp"
 
 namespace subtile {
@@ -31,6 +32,10 @@ float code_value(const Encoding& encoding, const LoweredRow& row, std::int64_t c
   switch (encoding.values) {
     case Values::kInteger: return static_cast<float>(*code - encoding.zero);
     case Values::kTable: return encoding.table[*code];
+    case Values::kCodebook:
+      return static_cast<float>(weight_of(encoding.codebook,
+                                          load_codeword(row.codes.data(), column),
+                                          static_cast<int>(column % kCodewordColumns)));
     case Values::kE4M3: return read<float_e4m3_t>(code);
     case Values::kE5M2: return read<float_e5m2_t>(code);
     case Values::kF16: return read<half_t>(code);

@@ -43,7 +43,8 @@ double weight_value(const Encoding& encoding, const LoweredRow& row, std::int64_
 struct LoweredMatrix {
   Encoding encoding;
   std::int64_t rows = 0;
-  /// Lowered columns: K, or the size of `column_sources` where there is one.
+  /// Lowered columns: K, or the size of `column_sources` where there is one. Codewords are whole,
+  /// so with a codebook it is a multiple of 8.
   std::int64_t columns = 0;
   /// K, the extent of x.
   std::int64_t source_columns = 0;

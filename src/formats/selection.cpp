@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
+#include <ranges>
 #include <utility>
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "formats/codebook.hpp"
 #include "formats/families.hpp"
 
 namespace subtile {
@@ -72,9 +75,16 @@ ColumnSelection select_columns(const LoweredMatrix& whole, std::int64_t start, s
   const auto column_of_x = [&](std::int64_t column) -> std::int64_t {
     return whole.column_sources.empty() ? column : whole.column_sources[column];
   };
+  const auto is_inside = [&](std::int64_t column) {
+    return column != kHole && column_of_x(column) >= start && column_of_x(column) < stop;
+  };
+  // A codeword is taken whole, and x counts as zero at those of its columns that are outside.
+  const int unit = whole.encoding.values == Values::kCodebook ? kCodewordColumns : 1;
   std::vector<std::int64_t> wanted;
-  for (std::int64_t column = 0; column < whole.columns; ++column) {
-    if (column_of_x(column) >= start && column_of_x(column) < stop) wanted.push_back(column);
+  for (std::int64_t first = 0; first < whole.columns; first += unit) {
+    const auto columns = std::views::iota(first, first + unit);
+    if (std::ranges::any_of(columns, is_inside))
+      std::ranges::copy(columns, std::back_inserter(wanted));
   }
   Picks picks = pick_smallest(whole, wanted);
 
@@ -82,7 +92,7 @@ ColumnSelection select_columns(const LoweredMatrix& whole, std::int64_t start, s
   matrix.encoding.group = picks.group;
   bool is_in_order = true;
   for (const std::int64_t column : picks.columns) {
-    const std::int64_t from = column == kHole ? kHole : column_of_x(column) - start;
+    const std::int64_t from = is_inside(column) ? column_of_x(column) - start : kHole;
     is_in_order &= from == std::ssize(matrix.column_sources);
     matrix.column_sources.push_back(static_cast<std::int32_t>(from));
   }

@@ -25,7 +25,8 @@ std::unique_ptr<Lowering> select_rows(LoweredMatrix like, std::int64_t rows,
                                       std::function<RowSource(std::int64_t)> source);
 
 /// Some columns of a lowered matrix, with the source's column, group and superblock for each of its
-/// own. A column of −1 is a hole.
+/// own. A column of −1 has a code of zero. It is a hole, as is any column that is only there to
+/// keep a codeword whole.
 struct ColumnSelection {
   LoweredMatrix matrix;
   std::vector<std::int64_t> columns;

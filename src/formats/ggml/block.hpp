@@ -5,6 +5,7 @@
 // which find its arrays by their names.
 //
 //     codes                  a `Plane` of codes; or two, `low` and `high`, of some bits of each
+//     codeword(i)            in their place with a codebook, and its reverse `set_codeword(i, c)`
 //     scale                  the block's scale, which is `d` if it has several groups
 //     lowest, minimum        if it has one: the value of code 0, or `dmin`
 //     group(g)               if it has several groups: the scale and minimum of one
@@ -25,6 +26,7 @@
 
 #include <subtile/core/narrow_float.hpp>
 
+#include "formats/codebook.hpp"
 #include "formats/encoding.hpp"
 #include "formats/ggml/plane.hpp"
 #include "formats/lowered_block.hpp"
@@ -45,7 +47,7 @@ template <class Block>
 concept HasMinimum = requires(Block block) { block.minimum; };
 
 template <class Block>
-concept HasCodebook = requires { Block::kCodebook; };
+concept HasCodebook = Block::kEncoding.values == Values::kCodebook;
 
 template <class Block>
 concept LowersItself = requires { &Block::lower; };
@@ -53,10 +55,14 @@ concept LowersItself = requires { &Block::lower; };
 template <class Block>
 inline constexpr int kGroupsIn = Block::kSize / Block::kEncoding.group;
 
-/// The eight codes from `first`, a multiple of 8.
+/// The eight codes from `first`, a multiple of 8, or their codeword.
 template <class Block>
 SUBTILE_HOST_DEVICE std::uint64_t codes_of(const Block& block, unsigned first) {
-  if constexpr (HasHighPlane<Block>) {
+  if constexpr (HasCodebook<Block>) {
+    const Codeword codeword = block.codeword(first / kCodewordColumns);
+    return codeword.points[0] | std::uint32_t{codeword.points[1]} << 16 |
+           std::uint64_t{codeword.signs} << 32;
+  } else if constexpr (HasHighPlane<Block>) {
     return block.low.vec8(first) | block.high.vec8(first) << decltype(block.low)::kBits;
   } else {
     return block.codes.vec8(first);
@@ -89,20 +95,13 @@ SUBTILE_HOST_DEVICE void set_six_bit_scale(Low& low, High& high, unsigned group,
   high.set(group, biased >> 4);
 }
 
-#ifdef __CUDACC__
+/// A block whose `d` is scattered over other fields has the functions `scale` and `set_scale`.
 template <class Block>
-__device__ const auto kCodebookOnDevice = Block::kCodebook;
-#endif
+concept HasScatteredScale = requires(Block block) { block.scale(); };
 
 template <class Block>
 SUBTILE_HOST_DEVICE void lower_block(const Block& block, const LoweredBlock& target) {
-  if constexpr (HasCodebook<Block>) {
-#ifdef __CUDA_ARCH__
-    block.lower(target, kCodebookOnDevice<Block>.data());
-#else
-    block.lower(target, Block::kCodebook.data());
-#endif
-  } else if constexpr (LowersItself<Block>) {
+  if constexpr (LowersItself<Block>) {
     block.lower(target);
   } else {
     store_vec8s<Block::kSize>(target.codes, [&](int first) { return codes_of(block, first); });
@@ -115,7 +114,11 @@ SUBTILE_HOST_DEVICE void lower_block(const Block& block, const LoweredBlock& tar
       if constexpr (HasLowest<Block> || HasMinimum<Block>)
         target.offsets[group] = parameters.offset;
     }
-    if constexpr (Block::kEncoding.has_two_levels()) *target.super_scale = block.scale;
+    if constexpr (HasScatteredScale<Block>) {
+      *target.super_scale = block.scale();
+    } else if constexpr (Block::kEncoding.has_two_levels()) {
+      *target.super_scale = block.scale;
+    }
     if constexpr (HasMinimum<Block>) *target.super_minimum = block.minimum;
   }
 }
@@ -127,7 +130,10 @@ SUBTILE_HOST_DEVICE void store_block(const LoweredBlock& source, Block& block) {
   if constexpr (LowersItself<Block>) {
     block.store(source);
   } else {
-    if constexpr (HasHighPlane<Block>) {
+    if constexpr (HasCodebook<Block>) {
+      for (int first = 0; first < Block::kSize; first += kCodewordColumns)
+        block.set_codeword(first / kCodewordColumns, load_codeword(source.codes, first));
+    } else if constexpr (HasHighPlane<Block>) {
       block.low.pack(source.codes);
       block.high.pack(source.codes, decltype(block.low)::kBits);
     } else {
@@ -141,7 +147,11 @@ SUBTILE_HOST_DEVICE void store_block(const LoweredBlock& source, Block& block) {
       block.scale = decltype(block.scale)(*source.scales);
     }
     if constexpr (HasLowest<Block>) block.lowest = half_t(-*source.offsets);
-    if constexpr (Block::kEncoding.has_two_levels()) block.scale = half_t(*source.super_scale);
+    if constexpr (HasScatteredScale<Block>) {
+      block.set_scale(*source.super_scale);
+    } else if constexpr (Block::kEncoding.has_two_levels()) {
+      block.scale = half_t(*source.super_scale);
+    }
     if constexpr (HasMinimum<Block>) block.minimum = half_t(*source.super_minimum);
   }
 }

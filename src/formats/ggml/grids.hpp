@@ -19,6 +19,10 @@ struct Grid {
   std::array<float, 1 << Bits> levels;
   /// Fields of `Bits`, the first weight lowest: eight in IQ1 and IQ2, four in IQ3.
   std::array<std::uint16_t, Points> points;
+
+  constexpr float weight(std::size_t point, int i) const {
+    return levels[points[point] >> i * Bits & ((1 << Bits) - 1)];
+  }
 };
 
 // clang-format off
