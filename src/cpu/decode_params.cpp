@@ -4,10 +4,13 @@
 #include <cmath>
 #include <span>
 
+#include "formats/packed_codewords.hpp"
+
 namespace subtile::cpu {
 namespace {
 
 std::span<const float> table_of(const Encoding& encoding) {
+  if (encoding.values == Values::kCodebook) return level_codebook(encoding.codebook).levels;
   return {encoding.table.data(), std::size_t{1} << encoding.bits};
 }
 
@@ -56,7 +59,8 @@ bool can_fold_zeros(const Encoding& encoding, int rest) {
 }  // namespace
 
 bool has_byte_values(const Encoding& encoding) {
-  if (encoding.values != Values::kTable) return encoding.values == Values::kInteger;
+  if (encoding.values != Values::kTable)
+    return encoding.values == Values::kInteger || encoding.values == Values::kCodebook;
   return std::ranges::all_of(table_of(encoding), [](float value) {
     return std::abs(value) <= 127 && value == static_cast<float>(static_cast<int>(value));
   });
@@ -67,9 +71,11 @@ DecodeParams make_decode_params(const Layout& layout, const Kernel& kernel) {
   DecodeParams params{.layout = &layout,
                       .has_bytes = has_byte_values(encoding),
                       .step = std::min(kBlockColumns, 1 << layout.group_shift)};
+  if (encoding.values == Values::kCodebook)
+    params.points = level_codebook(encoding.codebook).points.data();
   if (!params.has_bytes) {
     std::ranges::copy(encoding.table, params.real_table);
-  } else if (encoding.values == Values::kTable) {
+  } else if (encoding.values != Values::kInteger) {
     params.has_table = true;
     choose_for_table(kernel, params);
   } else {

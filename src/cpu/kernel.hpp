@@ -45,6 +45,8 @@ struct DotLimits {
 /// `bias`, and `rest` is left to floating point.
 struct DecodeParams {
   const Layout* layout = nullptr;
+  /// Null, or `LevelCodebook::points`, through which codewords first become codes into a table.
+  const std::uint32_t* points = nullptr;
   /// False for floating-point codes, and for a table that bytes cannot hold. Of all that follows,
   /// only `real_table` then counts.
   bool has_bytes = false;

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "formats/packed_codewords.hpp"
 
 namespace subtile::cpu {
 namespace {
@@ -25,12 +26,15 @@ unsigned stored_group(const LoweredMatrix& matrix) {
 Layout::Layout(const LoweredMatrix& matrix)
     : encoding(matrix.encoding),
       has_planes(encoding.values == Values::kInteger || encoding.values == Values::kTable),
+      codeword_lines(encoding.values == Values::kCodebook ? CodewordPacking(encoding.codebook).words
+                                                          : 0),
       columns(round_up(matrix.columns, kBlockColumns)),
       panels(divide_up(matrix.rows, kPanelRows)),
       chunks(divide_up(columns, kChunkColumns)),
       group_shift(std::countr_zero(stored_group(matrix))),
       super_bytes(kPanelRows * super_size(encoding)),
-      scale_bytes(kPanelRows * bytes_of(encoding.scales)),
+      scale_bytes(encoding.scales == Scales::kOddUnderF16 ? kPanelRows / 2
+                                                          : kPanelRows * bytes_of(encoding.scales)),
       group_bytes(scale_bytes + kPanelRows * encoding.offset_bytes()),
       full_chunk_bytes(chunk_bytes(kChunkColumns)),
       panel_bytes((chunks - 1) * full_chunk_bytes + chunk_bytes(chunk_columns(chunks - 1))) {}
@@ -44,7 +48,8 @@ int Layout::header_bytes(int width) const {
 }
 
 int Layout::chunk_bytes(int width) const {
-  return header_bytes(width) + width / kBlockColumns * encoding.bits * kLineBytes;
+  const int lines = codeword_lines > 0 ? codeword_lines : width / kBlockColumns * encoding.bits;
+  return header_bytes(width) + lines * kLineBytes;
 }
 
 std::int64_t Layout::factors_offset(std::int64_t panel) const {

@@ -25,6 +25,9 @@
 //
 // so that one shift and one mask give a vec4. Floating-point codes are not cut: their block is 32
 // arrays, one for each column, with an element for each row.
+//
+// With a codebook, a chunk has no blocks, but a line for each word of formats/packed_codewords.hpp,
+// however short it is. Its s are 4 bits, (s − 1) / 2, and row r shares a byte with row r + 16.
 
 namespace subtile::cpu {
 
@@ -64,8 +67,10 @@ struct Layout {
   Chunk chunk(const std::byte* weights, std::int64_t panel, std::int64_t chunk) const;
 
   Encoding encoding;
-  /// Whether codes are cut into bit planes, as all but floating-point codes are.
+  /// Whether codes are cut into bit planes, as all but floats and codewords are.
   bool has_planes;
+  /// The lines of a chunk's codewords, or zero without a codebook.
+  int codeword_lines;
   /// Lowered columns, padded to whole blocks.
   std::int64_t columns;
   std::int64_t panels;

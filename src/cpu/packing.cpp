@@ -17,6 +17,7 @@
 #include "cpu/four_words.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/tasks.hpp"
+#include "formats/packed_codewords.hpp"
 #include "runtime/threads/thread_pool.hpp"
 
 namespace subtile::cpu {
@@ -44,6 +45,13 @@ void write_integers(const PanelValues& values, std::byte* target) {
   write_bytes(values, target, [](float value) { return static_cast<int>(value); });
 }
 
+void write_odd_nibbles(const PanelValues& values, std::byte* target) {
+  constexpr int kHalf = kPanelRows / 2;
+  const auto nibble = [&](int row) { return static_cast<int>(values[row]) / 2; };
+  for (int row = 0; row < kHalf; ++row)
+    target[row] = static_cast<std::byte>(nibble(row) | nibble(row + kHalf) << 4);
+}
+
 /// Each value is one that the type holds exactly.
 void write_array(const Kernel& kernel, Scales type, const PanelValues& values, std::byte* target) {
   switch (type) {
@@ -58,6 +66,7 @@ void write_array(const Kernel& kernel, Scales type, const PanelValues& values, s
       return write_bytes(values, target, [](float scale) { return float_e4m3_t(scale).bits(); });
     case Scales::kInt8UnderF16:
     case Scales::kUint4UnderF16: return write_integers(values, target);
+    case Scales::kOddUnderF16: return write_odd_nibbles(values, target);
   }
 }
 
@@ -144,17 +153,29 @@ auto block_packer(const Layout& layout) {
   return bits == 16 ? pack_numbers<2> : pack_numbers<4>;
 }
 
-void pack_panel(const Layout& layout, Panel rows, std::int64_t panel, std::byte* weights) {
+void pack_blocks(const Layout& layout, Panel rows, std::int64_t chunk, std::byte* target) {
   const auto pack_block = block_packer(layout);
+  const int columns = layout.chunk_columns(chunk);
+  for (int column = 0; column < columns; column += kBlockColumns) {
+    pack_block(rows, chunk * kChunkColumns + column, target);
+    target += layout.encoding.bits * kLineBytes;
+  }
+}
+
+void pack_codeword_lines(const Layout& layout, Panel rows, std::int64_t chunk, std::byte* target) {
+  for (int row = 0; row < kPanelRows; ++row) {
+    const PackedCodewords words = pack_codewords(layout.encoding.codebook, rows[row].codes, chunk);
+    for (int line = 0; line < layout.codeword_lines; ++line)
+      std::memcpy(target + line * kLineBytes + row * kVec4Columns, &words[line], kVec4Columns);
+  }
+}
+
+void pack_panel(const Layout& layout, Panel rows, std::int64_t panel, std::byte* weights) {
+  const auto pack_codes = layout.codeword_lines > 0 ? pack_codeword_lines : pack_blocks;
   for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
-    const int columns = layout.chunk_columns(chunk);
     std::byte* target = weights + layout.chunk_offset(panel, chunk);
     pack_header(layout, rows, chunk, target);
-    target += layout.header_bytes(columns);
-    for (int column = 0; column < columns; column += kBlockColumns) {
-      pack_block(rows, chunk * kChunkColumns + column, target);
-      target += layout.encoding.bits * kLineBytes;
-    }
+    pack_codes(layout, rows, chunk, target + layout.header_bytes(layout.chunk_columns(chunk)));
   }
   if (layout.encoding.has_factors) {
     auto* factors = reinterpret_cast<float*>(weights + layout.factors_offset(panel));

@@ -5,8 +5,11 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <span>
 
 #include <subtile/core/narrow_float.hpp>
+
+#include "formats/packed_codewords.hpp"
 
 namespace subtile::cpu {
 namespace {
@@ -33,6 +36,10 @@ float read_scale(Scales type, const std::byte* array, int lane) {
     case Scales::kE4M3: return element_of<float_e4m3_t>(array, lane);
     case Scales::kInt8UnderF16: return element_of<std::int8_t>(array, lane);
     case Scales::kUint4UnderF16: return element_of<std::uint8_t>(array, lane) & 0xF;
+    case Scales::kOddUnderF16: {
+      constexpr int kHalf = kPanelRows / 2;
+      return 2 * (element_of<std::uint8_t>(array, lane % kHalf) >> lane / kHalf * 4 & 0xF) + 1;
+    }
     case Scales::kNone: break;
   }
   return 1;
@@ -94,23 +101,36 @@ class PackedLowering final : public Lowering {
 
   void lower_row(std::int64_t row, LoweredRow& target) const override {
     const Layout& layout = weights_.layout;
-    const Encoding& encoding = layout.encoding;
     const int lane = static_cast<int>(row % kPanelRows);
     for (std::int64_t index = 0; index < layout.chunks; ++index) {
       const Chunk chunk = weights_.chunk(row / kPanelRows, index);
-      const std::int64_t first = index * kChunkColumns;
-      const int count = std::min<std::int64_t>(kChunkColumns, matrix().columns - first);
-      for (int column = 0; column < count; column += kBlockColumns) {
-        read_block(layout, chunk.codes + column / kBlockColumns * encoding.bits * kLineBytes, lane,
-                   std::min(kBlockColumns, count - column),
-                   &target.codes[(first + column) * encoding.code_bytes()]);
-      }
+      const int count =
+          std::min<std::int64_t>(kChunkColumns, matrix().columns - index * kChunkColumns);
+      read_codes(chunk.codes, lane, index, count, target);
       read_header(chunk.header, lane, index, count, target);
       if (chunk.factors != nullptr) target.factor = chunk.factors[lane];
     }
   }
 
  private:
+  void read_codes(const std::byte* lines, int lane, std::int64_t chunk, int count,
+                  LoweredRow& target) const {
+    const Layout& layout = weights_.layout;
+    const Encoding& encoding = layout.encoding;
+    if (layout.codeword_lines > 0) {
+      PackedCodewords words{};
+      for (int line = 0; line < layout.codeword_lines; ++line)
+        words[line] = element_of<std::uint32_t>(lines + line * kLineBytes, lane);
+      return unpack_codewords(encoding.codebook, words, chunk,
+                              std::span(target.codes).first(matrix().columns));
+    }
+    for (int column = 0; column < count; column += kBlockColumns) {
+      read_block(layout, lines + column / kBlockColumns * encoding.bits * kLineBytes, lane,
+                 std::min(kBlockColumns, count - column),
+                 &target.codes[(chunk * kChunkColumns + column) * encoding.code_bytes()]);
+    }
+  }
+
   void read_header(const std::byte* header, int lane, std::int64_t chunk, int count,
                    LoweredRow& target) const {
     const Layout& layout = weights_.layout;

@@ -17,6 +17,7 @@ set(sources
   safetensors/layout_names.cpp
   safetensors/mlx.cpp
   lowering.cpp
+  packed_codewords.cpp
   registry.cpp
   scale_array.cpp
   selection.cpp

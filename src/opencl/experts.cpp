@@ -36,7 +36,10 @@ struct ExpertKernels::Buffers {
 };
 
 ExpertKernels::ExpertKernels(Session& session, const Layout& layout, const Properties& device)
-    : session_(session), layout_(layout), device_(device) {}
+    : session_(session),
+      layout_(layout),
+      device_(device),
+      points_(session.points(layout.encoding.codebook)) {}
 
 void ExpertKernels::build() {
   sort_kernel();
@@ -125,9 +128,9 @@ void ExpertKernels::launch(Kernel& kernel, const cl::CommandQueue& queue, const 
   const std::size_t items =
       std::clamp(kernel.most_items() / across * across, across, plan.shape.items);
   kernel.launch(queue, plan.row_blocks * plan.token_blocks * items, items, buffers.weights,
-                geometry, buffers.x.buffer, buffers.x.offset, buffers.indices, buffers.sort,
-                buffers.routing_weights, buffers.workspace, routing, result.y, result.bias,
-                result.residual, result.ending,
+                geometry, points_, buffers.x.buffer, buffers.x.offset, buffers.indices,
+                buffers.sort, buffers.routing_weights, buffers.workspace, routing, result.y,
+                result.bias, result.residual, result.ending,
                 cl::Local(items * kVariants[plan.variant].item_sums_bytes()));
 }
 

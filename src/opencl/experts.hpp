@@ -35,6 +35,7 @@ class ExpertKernels {
   Session& session_;
   Layout layout_;
   Properties device_;
+  cl::Buffer points_;
   std::array<std::atomic<Kernel*>, kVariants.size()> kernels_{};
   std::atomic<Kernel*> sort_ = nullptr;
 };

@@ -6,6 +6,7 @@
 #include <subtile/core/narrow_float.hpp>
 
 #include "base/arithmetic.hpp"
+#include "formats/packed_codewords.hpp"
 
 namespace subtile::opencl {
 namespace {
@@ -57,6 +58,14 @@ void pack_codes(std::span<const std::uint8_t> codes, int bits, const Lane target
   }
 }
 
+void pack_codeword_row(std::span<const std::uint8_t> codes, Codebook codebook, const Lane& target) {
+  const int count = CodewordPacking(codebook).words;
+  for (std::int64_t block = 0; block * kSuperblock < std::ssize(codes); ++block) {
+    const PackedCodewords words = pack_codewords(codebook, codes, block);
+    for (int word = 0; word < count; ++word) target.set(block * count + word, words[word]);
+  }
+}
+
 void pack_scales(std::span<const float> values, Scales type, const Lane& target) {
   for (std::size_t index = 0; index < values.size(); ++index) {
     const float value = values[index];
@@ -69,6 +78,12 @@ void pack_scales(std::span<const float> values, Scales type, const Lane& target)
       case Scales::kE8M0:  // The exponent field, which also suits the zero scale of padding.
         target.set(index, static_cast<std::uint8_t>(std::bit_cast<std::uint32_t>(value) >> 23));
         break;
+      case Scales::kOddUnderF16: {
+        const int low = static_cast<int>(values[index / 2 * 2]) / 2;
+        const int high = index % 2 == 1 ? static_cast<int>(value) / 2 : 0;
+        target.set(index / 2, static_cast<std::uint8_t>(low | high << 4));
+        break;
+      }
       case Scales::kNone:
       case Scales::kUint4UnderF16: return;
     }
@@ -87,7 +102,12 @@ Layout::Layout(const LoweredMatrix& matrix, const Properties& device)
   geometry.rows = matrix.rows;
   geometry.chunks = divide_up(matrix.columns, kChunk);
 
-  std::int64_t row_bytes = columns() * encoding.bits / 8;
+  const std::int64_t groups = divide_up(columns(), encoding.group);
+  const std::int64_t superblocks =
+      encoding.has_two_levels() ? divide_up(columns(), kSuperblock) : 0;
+  std::int64_t row_bytes = encoding.values == Values::kCodebook
+                               ? superblocks * CodewordPacking(encoding.codebook).words * 4
+                               : columns() * encoding.bits / 8;
   // Each array starts on a multiple of its element, and so suits a vector load of any width.
   const auto add_array = [&](std::int64_t count, int element_bytes) {
     if (element_bytes > 0) row_bytes = round_up(row_bytes, element_bytes);
@@ -95,13 +115,12 @@ Layout::Layout(const LoweredMatrix& matrix, const Properties& device)
     row_bytes += count * element_bytes;
     return start;
   };
-  const std::int64_t groups = divide_up(columns(), encoding.group);
-  const std::int64_t superblocks =
-      encoding.has_two_levels() ? divide_up(columns(), kSuperblock) : 0;
   geometry.factors = add_array(encoding.has_factors ? 1 : 0, 4);
   geometry.super_scales = add_array(superblocks, 2);
   geometry.super_minimums = add_array(encoding.offsets == Offsets::kMinimums ? superblocks : 0, 2);
-  geometry.scales = add_array(groups, bytes_of(encoding.scales));
+  geometry.scales =
+      add_array(encoding.scales == Scales::kOddUnderF16 ? divide_up(groups, 2) : groups,
+                bytes_of(encoding.scales));
   geometry.offsets = add_array(groups, encoding.offset_bytes());
   geometry.panel_bytes = round_up(row_bytes, 4) * panel_rows;
 }
@@ -113,7 +132,11 @@ void pack_row(const Layout& layout, const LoweredRow& row, int lane, std::span<s
     return Lane(panel.data() + start, lane, layout.panel_rows);
   };
 
-  pack_codes(row.codes, encoding.bits, array_at(0));
+  if (encoding.values == Values::kCodebook) {
+    pack_codeword_row(row.codes, encoding.codebook, array_at(0));
+  } else {
+    pack_codes(row.codes, encoding.bits, array_at(0));
+  }
   if (encoding.has_factors) array_at(geometry.factors).set(0, row.factor);
   if (encoding.has_two_levels()) {
     pack_scales(row.super_scales, Scales::kF16, array_at(geometry.super_scales));

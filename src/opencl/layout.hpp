@@ -11,6 +11,9 @@
 // A row's codes are one stream of bits, lowest first, so a chunk of b-bit codes is b 32-bit words.
 // Dense 16- and 32-bit weights are a word each, in order. Scales keep the type that the encoding
 // names, and arrays that it lacks are empty. A range of panels is itself a prepared matrix.
+//
+// With a codebook, each superblock has the words of formats/packed_codewords.hpp, and two groups
+// share a byte of s, each as (s − 1) / 2.
 
 #include <cstddef>
 #include <cstdint>

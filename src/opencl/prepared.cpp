@@ -79,6 +79,7 @@ class PreparedWeights final : public Prepared {
         layout_(lowering.matrix(), device_),
         storage_(std::move(storage)),
         weights_(buffer_of(session, storage_)),
+        points_(session.points(layout_.encoding.codebook)),
         stage_(session.kernel(stage_source())) {
     while (!build_kernels()) device_.most_items /= 2;
     if (!plan_product({}, layout_, device_)) {
@@ -202,7 +203,7 @@ class PreparedWeights final : public Prepared {
                                                 : place_of(session_, step.indices,
                                                            "the tensor of indices", Access::kRead);
     kernel.launch(session_.queue(step.stream), sweep.global, sweep.local, weights_,
-                  layout_.geometry, layout_.source_columns, layout_.sources_offset(),
+                  layout_.geometry, points_, layout_.source_columns, layout_.sources_offset(),
                   cl_int{layout_.has_sources}, indices.buffer, indices.offset, step.index_bytes,
                   step.first_row, cl_int{step.zeroes_others}, step.count, target.buffer,
                   target.offset, step.type);
@@ -281,8 +282,8 @@ class PreparedWeights final : public Prepared {
     Kernel* const built = kernels_[plan.variant];
     Kernel& kernel = built != nullptr ? *built : build_kernel(plan.variant, plan.shape);
     const auto launch = [&](const cl::NDRange& global, const cl::NDRange& local, auto... rest) {
-      kernel.launch(queue, global, local, weights_, geometry, x.buffer, x.offset, m, result.y,
-                    result.bias, result.residual, result.ending, rest...);
+      kernel.launch(queue, global, local, weights_, geometry, points_, x.buffer, x.offset, m,
+                    result.y, result.bias, result.residual, result.ending, rest...);
     };
     // GPUs allow far more groups in the first dimension than in the second.
     const std::size_t items = plan.shape.items;
@@ -303,6 +304,7 @@ class PreparedWeights final : public Prepared {
   Layout layout_;
   Region storage_;
   cl::Buffer weights_;
+  cl::Buffer points_;
   Kernel& stage_;
   std::array<Kernel*, kVariants.size()> kernels_{};
   bool is_stack_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/packed_codewords.hpp"
 #include "opencl/loader.hpp"
 #include "runtime/backend.hpp"
 
@@ -178,6 +179,18 @@ cl::Program Session::build_program(const Source& source, const std::string& key)
     }
   }
   return program;
+}
+
+cl::Buffer Session::points(Codebook codebook) {
+  const std::scoped_lock lock(points_mutex_);
+  cl::Buffer& buffer = points_[codebook];
+  if (buffer() != nullptr) return buffer;
+  cl_int status = CL_SUCCESS;
+  buffer = cl::Buffer(context_, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                      sizeof(std::uint32_t) << shape_of(codebook).point_bits,
+                      const_cast<std::uint32_t*>(level_codebook(codebook).points.data()), &status);
+  check(status, "upload a codebook");
+  return buffer;
 }
 
 Kernel& Session::kernel(const Source& source) {

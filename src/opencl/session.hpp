@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/encoding.hpp"
 #include "opencl/binary_cache.hpp"
 #include "opencl/kernel.hpp"
 #include "opencl/properties.hpp"
@@ -42,6 +43,9 @@ class Session {
   /// As `Backend::scratch`.
   Region scratch(std::int64_t bytes, Stream stream);
 
+  /// `LevelCodebook::points`, uploaded on the first call. Kernels take one even with no codebook.
+  cl::Buffer points(Codebook codebook);
+
   /// Built on the first call, or loaded from the cache. A failed build throws with its log.
   Kernel& kernel(const Source& source);
 
@@ -64,6 +68,8 @@ class Session {
 
   std::mutex scratch_mutex_;
   std::vector<Scratch> idle_scratch_;
+  std::mutex points_mutex_;
+  std::map<Codebook, cl::Buffer> points_;
   std::mutex kernels_mutex_;
   std::map<std::string, Kernel> kernels_;
 };

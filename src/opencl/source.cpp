@@ -5,14 +5,16 @@
 
 #include <fmt/core.h>
 
+#include "formats/packed_codewords.hpp"
+
 namespace subtile::opencl {
 namespace {
 
 #include "kernel_texts.inc"
 
 // The kernels repeat these enumerations as macros.
-static_assert(static_cast<int>(Real::kF32) == 2 && static_cast<int>(Values::kF32) == 6 &&
-              static_cast<int>(Scales::kUint4UnderF16) == 7 &&
+static_assert(static_cast<int>(Real::kF32) == 2 && static_cast<int>(Values::kCodebook) == 7 &&
+              static_cast<int>(Scales::kOddUnderF16) == 8 &&
               static_cast<int>(Offsets::kMinimums) == 2 && static_cast<int>(Gate::kGeluTanh) == 3);
 
 template <class Value>
@@ -34,9 +36,17 @@ std::string decoder(const Layout& layout, int lanes) {
                      define("HAS_FACTORS", encoding.has_factors) +
                      define("PANEL", layout.panel_rows) + define("CHUNK", kChunk) +
                      define("STRANDS", kStrands) + define("SUPERBLOCK", kSuperblock);
-  if (encoding.values == Values::kTable) {
+  const bool has_codebook = encoding.values == Values::kCodebook;
+  if (has_codebook) {
+    const CodewordPacking packing(encoding.codebook);
+    text += define("CODEWORD_POINTS", packing.codeword_points) +
+            define("HIGH_BITS", packing.high_bits) + define("FIRST_HIGH", packing.first_high) +
+            define("FIRST_SIGN", packing.first_sign) + define("SUPERBLOCK_WORDS", packing.words);
+  }
+  if (has_codebook || encoding.values == Values::kTable) {
     text += "#define TABLE";
-    for (const float entry : encoding.table) {
+    for (const float entry :
+         has_codebook ? level_codebook(encoding.codebook).levels : encoding.table) {
       text += fmt::format(" {:#x}u,", std::bit_cast<std::uint32_t>(entry));
     }
     text += '\n';

@@ -13,7 +13,10 @@ namespace subtile::opencl {
 class TransposedKernels {
  public:
   TransposedKernels(Session& session, const Layout& layout, const Properties& device)
-      : session_(session), layout_(layout), device_(device) {}
+      : session_(session),
+        layout_(layout),
+        device_(device),
+        points_(session.points(layout.encoding.codebook)) {}
 
   /// Builds those for this kind of device, for every M at once. Later calls only look.
   void build() {
@@ -51,14 +54,16 @@ class TransposedKernels {
     // The plan's local memory includes the totals, which the kernel declares itself.
     const std::size_t totals_bytes = sizeof(float) * kChunk * kVariants[plan.variant].tokens;
     kernel.launch(queue, plan.row_blocks * plan.token_blocks * items, items, weights, geometry,
-                  layout_.source_columns, layout_.sources_offset(), cl_int{layout_.has_sources},
-                  x.buffer, x.offset, plan.x_columns, m, result.y, result.bias, result.residual,
-                  result.ending, cl::Local(plan.shape.local_bytes - totals_bytes));
+                  points_, layout_.source_columns, layout_.sources_offset(),
+                  cl_int{layout_.has_sources}, x.buffer, x.offset, plan.x_columns, m, result.y,
+                  result.bias, result.residual, result.ending,
+                  cl::Local(plan.shape.local_bytes - totals_bytes));
   }
 
   Session& session_;
   Layout layout_;
   Properties device_;
+  cl::Buffer points_;
   std::array<std::atomic<Kernel*>, kVariants.size()> kernels_{};
 };
 

@@ -5,6 +5,7 @@
 #include <subtile/core/narrow_float.hpp>
 
 #include "base/arithmetic.hpp"
+#include "formats/packed_codewords.hpp"
 #include "opencl/layout.hpp"
 
 namespace subtile::opencl {
@@ -27,6 +28,8 @@ struct PackedRow {
       case Scales::kE8M0: return get<float_ue8m0_t>(array, index);
       case Scales::kE4M3: return get<float_e4m3_t>(array, index);
       case Scales::kInt8UnderF16: return get<std::int8_t>(array, index);
+      case Scales::kOddUnderF16:
+        return 2 * (get<std::uint8_t>(array, index / 2) >> index % 2 * 4 & 15) + 1;
       default: return get<float>(array, index);
     }
   }
@@ -72,12 +75,10 @@ class UnpackedLowering final : public Lowering {
     const PackedRow packed{&bytes_[row / layout_.panel_rows * at.panel_bytes],
                            row % layout_.panel_rows, layout_.panel_rows};
 
-    const int code_bytes = encoding.code_bytes();
-    for (std::int64_t column = 0; column < columns; ++column) {
-      const std::uint32_t code = packed.code(encoding.bits, column);
-      for (int byte = 0; byte < code_bytes; ++byte) {
-        target.codes[column * code_bytes + byte] = static_cast<std::uint8_t>(code >> (8 * byte));
-      }
+    if (encoding.values == Values::kCodebook) {
+      unpack_codeword_row(packed, target);
+    } else {
+      unpack_codes(packed, target);
     }
     if (encoding.has_factors) target.factor = packed.get<float>(at.factors, 0);
     for (std::int64_t group = 0; group < divide_up(columns, encoding.group); ++group) {
@@ -93,6 +94,28 @@ class UnpackedLowering final : public Lowering {
   }
 
  private:
+  void unpack_codes(const PackedRow& packed, LoweredRow& target) const {
+    const int code_bytes = layout_.encoding.code_bytes();
+    for (std::int64_t column = 0; column < layout_.lowered_columns; ++column) {
+      const std::uint32_t code = packed.code(layout_.encoding.bits, column);
+      for (int byte = 0; byte < code_bytes; ++byte) {
+        target.codes[column * code_bytes + byte] = static_cast<std::uint8_t>(code >> (8 * byte));
+      }
+    }
+  }
+
+  void unpack_codeword_row(const PackedRow& packed, LoweredRow& target) const {
+    const Codebook codebook = layout_.encoding.codebook;
+    const int count = CodewordPacking(codebook).words;
+    const std::span codes = std::span(target.codes).first(layout_.lowered_columns);
+    for (std::int64_t block = 0; block * kSuperblock < std::ssize(codes); ++block) {
+      PackedCodewords words{};
+      for (int word = 0; word < count; ++word)
+        words[word] = packed.get<std::uint32_t>(0, block * count + word);
+      unpack_codewords(codebook, words, block, codes);
+    }
+  }
+
   void unpack_group(const PackedRow& packed, std::int64_t group, LoweredRow& target) const {
     const Encoding& encoding = layout_.encoding;
     const Geometry& at = layout_.geometry;

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "base/arithmetic.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/random_lowering.hpp"
 
@@ -276,6 +277,19 @@ void add_k_quants(std::vector<Encoding>& all) {
   }
 }
 
+void add_codebooks(std::vector<Encoding>& all) {
+  using enum Codebook;
+  for (const Codebook codebook : {kIq1, kIq2Xxs, kIq2Xs, kIq2S, kIq3Xxs, kIq3S}) {
+    for (const int group : {16, 32}) {
+      all.push_back({.values = Values::kCodebook,
+                     .codebook = codebook,
+                     .group = group,
+                     .scales = Scales::kOddUnderF16,
+                     .has_factors = true});
+    }
+  }
+}
+
 void add_unscaled(std::vector<Encoding>& all) {
   for (const bool has_factors : {false, true}) {
     all.push_back({.zero = 128, .has_factors = has_factors});
@@ -301,12 +315,14 @@ void check_all() {
   add_scales(encodings);
   add_unscaled(encodings);
   add_k_quants(encodings);
+  add_codebooks(encodings);
   // The periods share no factor, so that every height of tile meets every kind of encoding.
   constexpr std::array kColumns = {293, 304, 100, 320, 530, 256, 271};
   constexpr std::array kBatches = {2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 17, 35};
   constexpr std::array kInputs = {Real::kF32, Real::kBF16, Real::kF16};
   for (std::size_t index = 0; index < encodings.size(); ++index) {
-    const int columns = kColumns[index % kColumns.size()];
+    const int unit = encodings[index].values == Values::kCodebook ? kCodewordColumns : 1;
+    const int columns = round_up(kColumns[index % kColumns.size()], unit);
     const LoweredMatrix matrix{encodings[index], kRows, columns, columns};
     Trial trial(index % 5 == 4 ? with_shuffled_columns(matrix) : matrix,
                 kBatches[index % kBatches.size()], kInputs[index % kInputs.size()]);

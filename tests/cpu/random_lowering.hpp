@@ -10,6 +10,7 @@
 
 #include <subtile/core/narrow_float.hpp>
 
+#include "formats/codebook.hpp"
 #include "formats/lowering.hpp"
 #include "runtime/region.hpp"
 
@@ -26,6 +27,11 @@ class RandomLowering final : public Lowering {
     std::minstd_rand random(row * 7919 + 1);
     const std::int64_t columns = matrix().columns;
     for (std::int64_t column = 0; column < columns; ++column) {
+      if (encoding.values == Values::kCodebook) {
+        if (column % kCodewordColumns == 0)
+          store_codeword(target.codes.data(), column, pick_codeword(row, random));
+        continue;
+      }
       const std::uint32_t code = pick_code(row, random);
       std::memcpy(&target.codes[column * encoding.code_bytes()], &code, encoding.code_bytes());
     }
@@ -59,10 +65,24 @@ class RandomLowering final : public Lowering {
       case Values::kBF16: return bfloat16_t(between(-2, 2, random)).bits();
       case Values::kF32: return std::bit_cast<std::uint32_t>(between(-2, 2, random));
       case Values::kInteger:
-      case Values::kTable: break;
+      case Values::kTable:
+      case Values::kCodebook: break;
     }
     const std::uint32_t greatest = (1U << matrix().encoding.bits) - 1;
     return row < 2 ? row * greatest : random() >> 8 & greatest;
+  }
+
+  Codeword pick_codeword(std::int64_t row, std::minstd_rand& random) const {
+    const CodebookShape shape = shape_of(matrix().encoding.codebook);
+    const auto pick = [&](int bits) {
+      const std::uint32_t greatest = (1U << bits) - 1;
+      return row < 2 ? row * greatest : random() >> 8 & greatest;
+    };
+    Codeword codeword;
+    for (int part = 0; part < kCodewordColumns / shape.point_weights; ++part)
+      codeword.points[part] = pick(shape.point_bits);
+    if (shape.has_signs) codeword.signs = pick(kCodewordColumns);
+    return codeword;
   }
 
   float pick_scale(std::minstd_rand& random) const {
@@ -74,6 +94,7 @@ class RandomLowering final : public Lowering {
       case Scales::kE4M3: return float_e4m3_t(real);
       case Scales::kInt8UnderF16: return std::floor(128 * real);
       case Scales::kUint4UnderF16: return std::floor(8 * real + 8);
+      case Scales::kOddUnderF16: return 2 * std::floor(8 * real + 8) + 1;
       default: return real;
     }
   }

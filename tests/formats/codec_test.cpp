@@ -7,6 +7,7 @@
 #include <subtile/model.hpp>
 
 #include "base/arithmetic.hpp"
+#include "formats/codebook.hpp"
 #include "formats/random.hpp"
 #include "formats/support.hpp"
 
@@ -33,9 +34,17 @@ bool fits(Scales type, float value) {
     case Scales::kE4M3: return is_a<float_e4m3_t>(value);
     case Scales::kInt8UnderF16: return is_whole(value, -128, 127);
     case Scales::kUint4UnderF16: return is_whole(value, 0, 15);
+    case Scales::kOddUnderF16: return is_whole((value - 1) / 2, 0, 15);
     case Scales::kF32: break;
   }
   return true;
+}
+
+bool is_valid(Codebook codebook, const Codeword& codeword) {
+  const CodebookShape shape = shape_of(codebook);
+  return codeword.points[0] >> shape.point_bits == 0 &&
+         codeword.points[1] >> (shape.point_weights == 4 ? shape.point_bits : 0) == 0 &&
+         (shape.has_signs || codeword.signs == 0) && std::ranges::max(codeword.zeros) == 0;
 }
 
 // Back ends store each quantisation parameter in the type that the encoding names, so it must be
@@ -47,6 +56,8 @@ bool keeps_to_its_encoding(const LoweredMatrix& matrix, const LoweredRow& row,
   for (std::int64_t i = 0; i < std::ssize(row.codes); ++i) {
     const bool is_padding = i >= matrix.columns * encoding.code_bytes();
     kept &= row.codes[i] >> (is_padding ? 0 : std::min(encoding.bits, 8)) == 0;
+    if (encoding.values == Values::kCodebook)
+      kept &= is_valid(encoding.codebook, load_codeword(row.codes.data(), i));
   }
   for (std::int64_t i = 0; i < std::ssize(row.scales); ++i) {
     const bool is_padding = i >= divide_up(matrix.columns, encoding.group);

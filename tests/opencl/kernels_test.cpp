@@ -39,7 +39,10 @@ class Kernels : public PosingTest {
                       .group = 48,
                       .scales = Scales::kE8M0,
                       .has_factors = true},
-         .is_gathered = true}};
+         .is_gathered = true},
+        {{.values = Values::kCodebook,
+          .codebook = Codebook::kIq2S,
+          .scales = Scales::kOddUnderF16}}};
   }
 };
 
@@ -117,6 +120,7 @@ TEST_F(Decoder, ReadsEveryOtherTypeOfValueAndScale) {
        .has_factors = true},
       {.values = Values::kE4M3, .bits = 8, .group = 16, .scales = Scales::kE4M3},
       {.values = Values::kE5M2, .bits = 8, .group = 64, .scales = Scales::kBF16},
+      {.values = Values::kCodebook, .codebook = Codebook::kIq1, .scales = Scales::kOddUnderF16},
       {.values = Values::kF16, .bits = 16},
       {.values = Values::kBF16, .bits = 16},
       {.values = Values::kF32, .bits = 32}};

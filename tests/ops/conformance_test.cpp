@@ -7,10 +7,12 @@
 #include <subtile/subtile.hpp>
 
 #include "base/arithmetic.hpp"
+#include "formats/codec.hpp"
 #include "ops/device_test.hpp"
 #include "ops/inputs.hpp"
 #include "ops/random_product.hpp"
 #include "ops/random_weights.hpp"
+#include "runtime/tensor.hpp"
 
 namespace subtile::testing {
 namespace {
@@ -283,17 +285,17 @@ TEST_P(Conformance, ThreadsShareWeightsAndClonesOutliveThem) {
   EXPECT_EQ(errors, std::vector<double>(errors.size(), 0));
 }
 
-TEST_P(Conformance, PreparingAddsAtMostFivePercent) {
-  // These pack their codes more tightly than whole bits can: as points of a grid, or in base 3.
-  const std::set<std::string> growing = {"iq1_s", "iq1_m",   "iq2_xxs", "iq2_xs",
-                                         "iq2_s", "iq3_xxs", "iq3_s",   "tq1_0"};
+TEST_P(Conformance, PreparingAddsAtMostFivePercentOrTenWithACodebook) {
   std::vector<Format> kept = {"f32", "f16", "bf16", "f8_e4m3", "f8_e5m2", "i8"};
   for (const Format& format : formats()) {
-    if (format.is_quantized() && !growing.contains(format.name())) kept.push_back(format);
+    // TQ1_0 packs its codes in base 3, more tightly than whole bits can.
+    if (format.is_quantized() && format != Format("tq1_0")) kept.push_back(format);
   }
   for (const Format& format : kept) {
     const Tensor weights = random({256, 2048}, format);
-    EXPECT_LE(prepared_bytes(weights, device()), 1.05 * weights.bytes()) << format.name();
+    const Encoding encoding = format.codec().lower(packed_matrix(weights))->matrix().encoding;
+    const double limit = encoding.values == Values::kCodebook ? 1.1 : 1.05;
+    EXPECT_LE(prepared_bytes(weights, device()), limit * weights.bytes()) << format.name();
   }
 }
 

@@ -31,6 +31,14 @@ Corner floats(Values values, int bits, int group = kSmallestGroup, Scales scales
   return {{.values = values, .bits = bits, .group = group, .scales = scales}};
 }
 
+Corner codebook(Codebook which, int group) {
+  return {{.values = Values::kCodebook,
+           .codebook = which,
+           .group = group,
+           .scales = kOddUnderF16,
+           .has_factors = true}};
+}
+
 Corner with_factors(Corner corner) {
   corner.encoding.has_factors = true;
   return corner;
@@ -49,8 +57,9 @@ Corner essential(Corner corner) {
 }  // namespace
 
 std::string Corner::name() const {
-  constexpr std::array kValues = {"int", "table", "e4m3", "e5m2", "f16", "bf16", "f32"};
-  constexpr std::array kScales = {"", "f16", "bf16", "f32", "e8m0", "e4m3", "i8xf16", "u4xf16"};
+  constexpr std::array kValues = {"int", "table", "e4m3", "e5m2", "f16", "bf16", "f32", "codebook"};
+  constexpr std::array kScales = {"",     "f16",    "bf16",   "f32",    "e8m0",
+                                  "e4m3", "i8xf16", "u4xf16", "oddxf16"};
   constexpr std::array kOffsets = {"", "+zeros", "+minimums"};
   std::string text = kValues[static_cast<int>(encoding.values)];
   if (encoding.values == Values::kInteger) {
@@ -58,6 +67,8 @@ std::string Corner::name() const {
   } else if (encoding.values == Values::kTable) {
     const bool is_whole = encoding.table[0] == std::trunc(encoding.table[0]);
     text += fmt::format("{}{}", encoding.bits, is_whole ? "" : "-fractions");
+  } else if (encoding.values == Values::kCodebook) {
+    text += fmt::format("{}", static_cast<int>(encoding.codebook));
   }
   if (encoding.scales != kNone) {
     text += fmt::format("/{}/{}",
@@ -117,6 +128,9 @@ const std::vector<Corner>& corners() {
       table(2, true, 48, kF16),
       table(3, true, 256, kBF16),
       table(4, true, 64, kF32),
+      // Codebooks, without signs and with the largest weights.
+      codebook(Codebook::kIq1, 16),
+      codebook(Codebook::kIq3Xxs, 32),
       // Floats.
       floats(Values::kE4M3, 8),
       floats(Values::kE4M3, 8, 128, kF32),

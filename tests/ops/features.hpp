@@ -34,7 +34,7 @@ class Features : public DeviceTest {
   /// The layouts that differ most from each other.
   static std::vector<Corner> some_corners() {
     static const std::set<std::string> kNames = {"int4-0/g32/i8xf16+minimums", "table4/g32/e8m0",
-                                                 "f16"};
+                                                 "codebook1/g16/oddxf16+factors", "f16"};
     std::vector<Corner> chosen = corners_to_test();
     std::erase_if(chosen, [](const Corner& corner) {
       return !corner.is_essential && !kNames.contains(corner.name());

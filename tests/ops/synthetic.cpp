@@ -9,6 +9,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "formats/codebook.hpp"
 #include "formats/codec.hpp"
 #include "ops/dice.hpp"
 
@@ -133,6 +134,7 @@ class Filler {
   /// What brings the codes to about 1.
   int code_exponent() const {
     if (encoding_.values == Values::kInteger) return 1 - encoding_.bits;
+    if (encoding_.values == Values::kCodebook) return -3;
     return encoding_.values == Values::kTable && std::abs(encoding_.table[0]) > 1 ? -6 : 0;
   }
 
@@ -144,6 +146,16 @@ class Filler {
     std::memcpy(&row.codes[column * sizeof number], &number, sizeof number);
   }
 
+  void fill_codeword(LoweredRow& row, std::int64_t column) {
+    if (column % kCodewordColumns != 0) return;
+    const CodebookShape shape = shape_of(encoding_.codebook);
+    Codeword codeword;
+    for (int part = 0; part < kCodewordColumns / shape.point_weights; ++part)
+      codeword.points[part] = dice_.between(0, (1 << shape.point_bits) - 1);
+    if (shape.has_signs) codeword.signs = dice_.between(0, 255);
+    store_codeword(row.codes.data(), column, codeword);
+  }
+
   void fill_code(LoweredRow& row, std::int64_t column) {
     switch (encoding_.values) {
       case Values::kE4M3: return store<float_e4m3_t>(row, column, {-8, 0, 7});
@@ -151,6 +163,7 @@ class Filler {
       case Values::kF16: return store<half_t>(row, column, {-22, -4, 13});
       case Values::kBF16: return store<bfloat16_t>(row, column, {-40, -4, 40});
       case Values::kF32: return store<float>(row, column, {-40, -4, 40});
+      case Values::kCodebook: return fill_codeword(row, column);
       default: row.codes[column] = dice_.between(0, largest_code());
     }
   }
@@ -187,6 +200,10 @@ class Filler {
       if (has_minimums) row.super_minimums[block] = is_exact ? row.super_scales[block] : next(-7);
     }
     for (std::size_t group = 0; group < row.scales.size(); ++group) {
+      if (encoding_.scales == Scales::kOddUnderF16) {
+        row.scales[group] = 2 * dice_.between(0, is_exact ? 1 : 15) + 1;
+        continue;
+      }
       const float scale = is_exact ? dice_.between(std::max(lowest, -2), 2)  //
                                    : dice_.between(lowest, highest);
       row.scales[group] = scale;
@@ -228,6 +245,10 @@ Synthetic synthesize(const Corner& corner, std::int64_t n, std::int64_t k, Fill 
   if (corner.is_gathered) {
     matrix.columns = round_up(k + k / 10, kSmallestGroup);
     matrix.column_sources = shuffle_with_holes(k, matrix.columns);
+  } else if (matrix.encoding.values == Values::kCodebook && k % kCodewordColumns != 0) {
+    matrix.columns = round_up(k, kCodewordColumns);
+    matrix.column_sources.assign(matrix.columns, -1);
+    std::iota(matrix.column_sources.begin(), matrix.column_sources.begin() + k, 0);
   }
   if (matrix.encoding.group == kOneGroup) {
     matrix.encoding.group = round_up(matrix.columns, kSuperblock);

@@ -38,6 +38,32 @@ TEST_P(Features, ASliceMayCutThroughAGroup) {
   EXPECT_EQ(values_of(matmul(ones, whole.slice(1, 192, 384))), Values32{640});
 }
 
+TEST_P(Features, ASliceMayCutThroughACodeword) {
+  for (const Format format : {"iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"}) {
+    if (!takes_every_encoding() && format != Format("iq3_s")) continue;
+    SCOPED_TRACE(format.name());
+    const Tensor source = random({40, 768}, format);
+    const Tensor values = dequantize(source);
+    const Weights whole = prepare(source, device());
+    const Weights joined = join({whole.slice(0, 0, 13), whole.slice(0, 13, 40)});
+    EXPECT_EQ(values_of(unprepare(joined)), values_of(values));
+    for (const auto& [start, stop] : {std::pair{0, 13}, {3, 6}, {259, 701}}) {
+      const Tensor expected = dense(values.slice(1, start, stop));
+      const Weights part =
+          joined.slice(1, start / 2, stop + 2).slice(1, start - start / 2, stop - start / 2);
+      EXPECT_EQ(values_of(dequantize(part)), values_of(expected)) << start;
+      const Weights shard = prepare(source, device(), {1, start, stop});
+      EXPECT_EQ(values_of(dequantize(shard)), values_of(expected)) << start;
+      if (!takes_every_encoding()) continue;  // Each plan would take a compile.
+      const Tensor x = bell_input(start == 0 ? 1 : 3, stop - start).as("f16");
+      expect_product(moved(x), shard, {}, plain_product(x, expected));
+      const Tensor gradient = bell_input(2, 40).as("f16");
+      expect_product(moved(gradient), shard, {.transposed = true},
+                     plain_product(gradient, transposed(expected)));
+    }
+  }
+}
+
 TEST_P(Features, JoinedWeightsGiveTheirResultsSideBySide) {
   std::vector<Weights> parts;
   Values32 values;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "cpu/kernels/codewords.hpp"
 #include "cpu/kernels/loops.hpp"
 
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
@@ -91,8 +92,12 @@ void unpack_as(const DecodeParams& params, const Chunk& chunk, std::byte* bytes)
 /// written to `room`, of `kUnpackedBytes`, unless the chunk has them in that form already.
 inline const std::byte* unpack(const DecodeParams& params, const Chunk& chunk, std::byte* room) {
   const int bits = params.layout->encoding.bits;
-  if (bits == 8 && params.subtrahend == 0) return chunk.codes;
-  if (params.has_table) {
+  if (params.points != nullptr) {
+    alignas(kCacheLine) std::byte plane[kExpandedBytes];
+    unpack_as<kLevelCodeBits, LookUp>(params, expand(params, chunk, plane), room);
+  } else if (bits == 8 && params.subtrahend == 0) {
+    return chunk.codes;
+  } else if (params.has_table) {
     with_constant<kMostTableBits>(
         bits, [&]<int kBits>() { unpack_as<kBits, LookUp>(params, chunk, room); });
   } else {

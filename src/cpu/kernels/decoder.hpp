@@ -118,7 +118,8 @@ SUBTILE_CPU_INLINE void with_decoder(const DecodeParams& params, const Chunk& ch
     case Values::kBF16: return run(NumberValues<BF16>{chunk.codes});
     case Values::kF32: return run(NumberValues<F32>{chunk.codes});
     case Values::kInteger:
-    case Values::kTable: break;
+    case Values::kTable:
+    case Values::kCodebook: break;
   }
   const std::byte* bytes = unpack(params, chunk, scratch.unpacked);
   if (!params.has_bytes) return run(TableValues{bytes, RealTable(params.real_table)});

@@ -32,6 +32,7 @@ struct Pass {
 /// `Dot::kLift`, 1.5 · 2^23, has two significant bits, so its product is exact with a scale that
 /// has at most 22. Only an f32 scale or a factor can have more.
 void shorten_scales(const Encoding& encoding, int groups, QuantParams& quant) {
+  if (BiasedDot::kLift == 0 && SignedDot::kLift == 0) return;
   if (encoding.scales != Scales::kF32 && !encoding.has_factors) return;
   for (int group = 0; group < groups; ++group) {
     SUBTILE_CPU_UNROLL for (Floats& scale : quant.scales[group]) {
@@ -62,6 +63,12 @@ Offsets read_integer_header(const DecodeParams& params, const Chunk& chunk, Quan
   return kind == Offsets::kNone ? Offsets::kZeroPoints : kind;
 }
 
+template <class Dot>
+concept CanAddParted = requires { &Dot::add_parted; };
+
+/// Makes a microkernel take its vec4s in pairs, through `add_parted`.
+struct PartedDot : SignedDot {};
+
 /// The product of `kRows` rows of x with `kVectors` vectors of a panel's rows. A branch on the
 /// offsets inside the loop would make GCC copy most sums from register to register.
 template <class Dot, Offsets kOffsets, int kStep, int kRows, int kVectors>
@@ -84,6 +91,28 @@ struct Microkernel {
       const Words codes = broadcast(x[row].vec4s[vec4]);
       SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         sums[row][vector] = Dot::add(sums[row][vector], bytes[vector], codes);
+      }
+    }
+  }
+
+  /// Two vec4s from a plane of 8 bits, whose lines start at `lines`.
+  SUBTILE_CPU_INLINE static void add_pair(const std::byte* lines, const Record* x, int vec4,
+                                          Sums& sums) {
+    const auto bytes = [&](int line, int vector) {
+      return load<Words>(lines + line * kLineBytes + vector * sizeof(Words));
+    };
+    Words magnitudes[kVectors][2];
+    SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      magnitudes[vector][0] = Dot::magnitudes(bytes(0, vector));
+      magnitudes[vector][1] = Dot::magnitudes(bytes(1, vector));
+    }
+    SUBTILE_CPU_UNROLL for (int row = 0; row < kRows; ++row) {
+      // No registers are left for the signs, so each row must read them from memory again.
+      asm("" : "+r"(lines));
+      const Words codes[2] = {broadcast(x[row].vec4s[vec4]), broadcast(x[row].vec4s[vec4 + 1])};
+      SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+        sums[row][vector] = Dot::add_parted(sums[row][vector], magnitudes[vector],
+                                            {bytes(0, vector), bytes(1, vector)}, codes);
       }
     }
   }
@@ -135,6 +164,11 @@ struct Microkernel {
         begin(x, step, sums);
         SUBTILE_CPU_UNROLL for (int index = 0; index < kStepVec4s; ++index) {
           const int vec4 = part * kStepVec4s + index;
+          if constexpr (std::is_same_v<Dot, PartedDot>) {
+            if (index % 2 == 0)
+              add_pair(lines + vec4 * kLineBytes, x, first_step * kStepVec4s + vec4, sums);
+            continue;
+          }
           Words bytes[kVectors];
           SUBTILE_CPU_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
             bytes[vector] = to_byte(read_vec4<kBits>(lines + vector * sizeof(Words), vec4));
@@ -166,7 +200,8 @@ SUBTILE_CPU_INLINE void multiply_panel(Pass& pass, int row) {
                                                                                       vector);
     }
   };
-  if constexpr (!std::is_same_v<ToByte, LookUp>) {  // Tables have no offsets.
+  // Tables and codebooks have no offsets.
+  if constexpr (!std::is_same_v<ToByte, LookUp> && !std::is_same_v<Dot, PartedDot>) {
     if (pass.offsets == Offsets::kMinimums) return run.template operator()<Offsets::kMinimums>();
     if (pass.offsets == Offsets::kZeroPoints)
       return run.template operator()<Offsets::kZeroPoints>();
@@ -197,6 +232,74 @@ void multiply_row(Pass& pass) {
   });
 }
 
+/// Look-ups in a codebook take longer than any sum's latency, so a narrow tile will do.
+constexpr int kCodewordVectors = 2;
+
+/// One row of x by a chunk of codewords, which go from the codebook straight into the dot product.
+template <Codebook kCodebook, int kStep>
+struct CodewordRow {
+  static constexpr CodebookShape kShape = shape_of(kCodebook);
+  /// The one that `make_decode_params` chooses for the codebook's levels.
+  using Dot = std::conditional_t<kDotLimits.takes(2 * kShape.largest, kShape.largest, kStep),
+                                 BiasedDot, SignedDot>;
+  static_assert(kShape.largest <= 64, "`add_parted` would overflow");
+  using Tile = Microkernel<Dot, Offsets::kNone, kStep, 1, kCodewordVectors>;
+  using Reader = CodewordReader<kCodebook>;
+
+  SUBTILE_CPU_INLINE static Words add(Words sums, const Reader& reader, const LookUp& to_byte,
+                                      long block, int codeword, long offset, const Words (&x)[2]) {
+    if constexpr (kShape.has_signs && CanAddParted<Dot>) {
+      Words codes[2];
+      reader.magnitudes(block, codeword, offset, codes);
+      // A sign moves to the top of its byte, above some bits that are set.
+      const Words signs = reader.signs(block, offset);
+      const int shift = kBlockCodewords - 1 - codeword;
+      return Dot::add_parted(sums, {to_byte(codes[0]), to_byte(codes[1])},
+                             {(signs << 4 | kLowNibbles) << shift, (signs | kLowNibbles) << shift},
+                             x);
+    } else {
+      const Words codes = reader.codes(block, codeword, offset);
+      sums = Dot::add(sums, to_byte(codes & kLowNibbles), x[0]);
+      return Dot::add(sums, to_byte(codes >> kLevelCodeBits & kLowNibbles), x[1]);
+    }
+  }
+
+  [[gnu::noinline]] static void run(Pass& pass) {
+    constexpr int kStepCodewords = kStep / kCodewordColumns;
+    const Reader reader(pass.params, pass.work.chunk);
+    const LookUp to_byte(pass.params);
+    const QuantParams& quant = pass.quant;
+    const int group_shift = pass.params.layout->group_shift;
+    const long blocks = pass.work.chunk.columns / kBlockColumns;
+    const auto* x = reinterpret_cast<const typename Tile::Record*>(pass.work.records);
+    for (long first = 0; first < kPanelVectors; first += kCodewordVectors) {
+      typename Tile::Totals totals = {};
+      for (long block = 0; block < blocks; ++block) {
+        pass.prefetcher.advance();
+        SUBTILE_CPU_UNROLL for (int part = 0; part < kBlockColumns / kStep; ++part) {
+          const int step = block * (kBlockColumns / kStep) + part;
+          typename Tile::Sums sums;
+          Tile::begin(x, step, sums);
+          SUBTILE_CPU_UNROLL for (int index = 0; index < kStepCodewords; ++index) {
+            const int codeword = part * kStepCodewords + index;
+            const std::uint32_t* vec4s = x->vec4s + block * kBlockVec4s + 2 * codeword;
+            SUBTILE_CPU_UNROLL for (int vector = 0; vector < kCodewordVectors; ++vector) {
+              sums[0][vector] =
+                  add(sums[0][vector], reader, to_byte, block, codeword,
+                      (first + vector) * sizeof(Words), {broadcast(vec4s[0]), broadcast(vec4s[1])});
+            }
+          }
+          Tile::end(sums, x, step, &quant.scales[step * kStep >> group_shift][first], nullptr,
+                    totals);
+        }
+      }
+      SUBTILE_CPU_UNROLL for (int vector = 0; vector < kCodewordVectors; ++vector) {
+        reinterpret_cast<Floats*>(pass.work.totals)[first + vector] += totals[0][vector];
+      }
+    }
+  }
+};
+
 template <class Dot, int kStep>
 void multiply_tiles(Pass& pass, const RowTiles<kIntegerTile.rows>& tiles) {
   tiles.for_each([&]<int kRows>(int row) {
@@ -212,6 +315,11 @@ void multiply(const DecodeParams& params, const Work& work) {
     const Offsets offsets = read_integer_header(params, work.chunk, scratch.quant);
     return Pass{params, work, scratch.quant, offsets, work.chunk.codes, prefetcher};
   };
+  if (work.rows == 1 && params.points != nullptr) {
+    Pass pass = make_pass(kPanelVectors / kCodewordVectors);
+    return with_codebook(params,
+                         [&]<Codebook kCodebook>() { CodewordRow<kCodebook, kStep>::run(pass); });
+  }
   if (work.rows == 1) {
     Pass pass = make_pass(kPanelVectors / kSingleRowVectors);
     return multiply_row<kStep>(pass);
@@ -219,6 +327,10 @@ void multiply(const DecodeParams& params, const Work& work) {
   const RowTiles<kIntegerTile.rows> tiles(work.rows);
   Pass pass = make_pass(tiles.count() * (kPanelVectors / kIntegerTile.vectors));
   pass.codes = unpack(params, work.chunk, scratch.unpacked);
+  if constexpr (CanAddParted<SignedDot>) {
+    if (params.is_signed && params.points != nullptr)
+      return multiply_tiles<PartedDot, kStep>(pass, tiles);
+  }
   if (params.is_signed) return multiply_tiles<SignedDot, kStep>(pass, tiles);
   multiply_tiles<BiasedDot, kStep>(pass, tiles);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include "cpu/kernels/loops.hpp"
 #include "cpu/kernels/numbers.hpp"
@@ -15,6 +16,21 @@ struct QuantParams {
   Floats offsets[kMostChunkGroups][kPanelVectors];
 };
 
+/// Odd numbers from 1 to 31. The first half of a panel has the low nibbles.
+struct OddNibbles {};
+
+/// One vector of the rows of a header's array, times `multiplier`.
+template <class Number>
+SUBTILE_CPU_INLINE Floats read_rows(const std::byte* array, int vector, Floats multiplier) {
+  if constexpr (std::is_same_v<Number, OddNibbles>) {
+    constexpr int kHalf = kPanelRows / 2;
+    const Words both = load_uint8(array + vector * kLanes % kHalf);
+    return (to_floats(vector * kLanes < kHalf ? both & 0xF : both >> 4) + 0.5F) * (2 * multiplier);
+  } else {
+    return Number::read(array + vector * kLanes * Number::kBytes) * multiplier;
+  }
+}
+
 /// Reads one array of the header, such as the scales, for every group, times a multiplier for each
 /// row.
 template <class Number>
@@ -23,8 +39,7 @@ SUBTILE_CPU_INLINE void read_array(const std::byte* source, int groups, int grou
                                    Floats (*values)[kPanelVectors]) {
   for (int group = 0; group < groups; ++group, source += group_bytes) {
     SUBTILE_CPU_UNROLL for (int vector = 0; vector < kPanelVectors; ++vector) {
-      values[group][vector] =
-          Number::read(source + vector * kLanes * Number::kBytes) * multipliers[vector];
+      values[group][vector] = read_rows<Number>(source, vector, multipliers[vector]);
     }
   }
 }
@@ -79,6 +94,9 @@ inline int read_header(const Layout& layout, const Chunk& chunk, QuantParams& qu
       break;
     case Scales::kUint4UnderF16:
       read_header_as<Field<0, 0xF>, Field<4, 0xF>, F16>(layout, chunk, groups, quant);
+      break;
+    case Scales::kOddUnderF16:
+      read_header_as<OddNibbles, OddNibbles, F16>(layout, chunk, groups, quant);
       break;
   }
   return groups;

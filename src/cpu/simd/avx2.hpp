@@ -5,6 +5,8 @@
 #ifdef SUBTILE_CPU_AVX2
 #include <immintrin.h>
 
+#include "cpu/simd/x86_words.hpp"
+
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 
 // Of 16 registers, two hold weights and one x; integer sums need a few more for products.
@@ -38,6 +40,11 @@ SUBTILE_CPU_INLINE void store_uint16(void* target, Words words) {
 }
 SUBTILE_CPU_INLINE void store_f16(void* target, Floats values) {
   store(target, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+template <class Word>
+SUBTILE_CPU_INLINE Words make_words(const Word& word) {
+  return as<Words>(eight_words(word, 0));
 }
 
 SUBTILE_CPU_INLINE Words byte_of(Words words, int index) {
@@ -114,6 +121,19 @@ struct SignedDot : WholeSums {
     const __m256i magnitudes = _mm256_abs_epi8(as<__m256i>(bytes));
     const __m256i signed_x = _mm256_sign_epi8(as<__m256i>(x), as<__m256i>(bytes));
     return opaque(sums + add_int16_pairs(_mm256_maddubs_epi16(magnitudes, signed_x)));
+  }
+  SUBTILE_CPU_INLINE static Words magnitudes(Words bytes) {
+    return as<Words>(_mm256_abs_epi8(as<__m256i>(bytes)));
+  }
+  /// Two vec4s of magnitudes up to 64, which share one widening. Each has the sign of a byte of
+  /// `signs`, or counts as zero with it.
+  SUBTILE_CPU_INLINE static Words add_parted(Words sums, const Words (&magnitudes)[2],
+                                             const Words (&signs)[2], const Words (&x)[2]) {
+    const auto products = [&](int vec4) {
+      const __m256i signed_x = _mm256_sign_epi8(as<__m256i>(x[vec4]), as<__m256i>(signs[vec4]));
+      return _mm256_maddubs_epi16(as<__m256i>(magnitudes[vec4]), signed_x);
+    };
+    return opaque(sums + add_int16_pairs(_mm256_add_epi16(products(0), products(1))));
   }
 };
 

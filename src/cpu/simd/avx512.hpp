@@ -12,6 +12,8 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
+#include "cpu/simd/x86_words.hpp"
+
 namespace subtile::cpu::SUBTILE_CPU_LEVEL {
 
 inline constexpr Tile kIntegerTile{.rows = 6, .vectors = 2};
@@ -43,6 +45,12 @@ SUBTILE_CPU_INLINE void store_uint16(void* target, Words words) {
 }
 SUBTILE_CPU_INLINE void store_f16(void* target, Floats values) {
   store(target, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+template <class Word>
+SUBTILE_CPU_INLINE Words make_words(const Word& word) {
+  const __m512i low = _mm512_castsi256_si512(eight_words(word, 0));
+  return as<Words>(_mm512_inserti64x4(low, eight_words(word, kLanes / 2), 1));
 }
 
 SUBTILE_CPU_INLINE Words byte_of(Words words, int index) {

@@ -37,6 +37,11 @@ SUBTILE_CPU_INLINE void store_f16(void* target, Floats values) {
   store(target, vcvt_f16_f32(values));
 }
 
+template <class Word>
+SUBTILE_CPU_INLINE Words make_words(const Word& word) {
+  return Words{word(0), word(1), word(2), word(3)};
+}
+
 SUBTILE_CPU_INLINE Words byte_of(Words words, int index) {
   return as<Words>(
       vqtbl1q_u8(as<Bytes>(words), as<Bytes>(Words{0, 4, 8, 12} + (0x80808000 + index))));

@@ -48,6 +48,11 @@ SUBTILE_CPU_INLINE void store_f16(void* target, Floats values) {
   store_elements<half_t>(target, values);
 }
 
+template <class Word>
+SUBTILE_CPU_INLINE Words make_words(const Word& word) {
+  return Words{word(0), word(1), word(2), word(3)};
+}
+
 SUBTILE_CPU_INLINE Words byte_of(Words words, int index) { return words >> (8 * index) & 0xFF; }
 
 struct ByteTable {

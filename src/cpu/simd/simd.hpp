@@ -6,6 +6,7 @@
 //   multiply_add(a, b, c)        a · b + c
 //   load_int8, load_uint8, load_uint16, load_f16      `kLanes` 8- or 16-bit numbers into lanes
 //   store_int8, store_uint16, store_f16               and back; the integers must fit
+//   make_words(word)             `word(lane)` in each lane
 //   byte_of(words, index)        one byte of each lane
 //   ByteTable, RealTable         look-ups in 16 entries: by each byte, and by each lane
 //   BiasedDot, SignedDot         add to each lane the dot product of its four bytes with four of x
@@ -18,6 +19,8 @@
 //
 // A `BiasedDot` that sums in 16 bits may also have `finish(sums, scales)`, which first multiplies
 // each sum by the signed 16 bits beside it. The K-quants then get a kernel of their own.
+// A `SignedDot` that has to part weights into magnitudes and signs may have `magnitudes` and
+// `add_parted`, which is faster on the small weights of codebooks.
 
 #include "cpu/simd/avx2.hpp"
 #include "cpu/simd/avx512.hpp"

@@ -5,19 +5,19 @@
 // x is staged in those tiles: [⌈m / TILE_TOKENS⌉][columns][TILE_TOKENS].
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void blocked(
-    global const uchar* restrict weights, Geometry geometry, global const uchar* restrict x,
-    ulong x_offset, ulong m, RESULT_PARAMETERS) {
+    global const uchar* restrict weights, Geometry geometry, global const uint* restrict points,
+    global const uchar* restrict x, ulong x_offset, ulong m, RESULT_PARAMETERS) {
   local Floats block[BLOCK_CHUNKS * CHUNK];
   local Floats sums[TOKENS];
   local float table[TABLE_SIZE];
-  load_table(table);
+  const Tables tables = load_tables(table, points);
 
   // Neighbouring groups share their tokens, which are far more bytes than their weights.
   const ulong first_row = (ulong)get_group_id(0) * LANES;
   const ulong first_token = (ulong)get_group_id(1) * TOKENS;
   const uint tokens = min(m - first_token, (ulong)TOKENS);
   const ulong columns = geometry.chunks * CHUNK;
-  const Rows rows = rows_at(weights, geometry, first_row, table);
+  const Rows rows = rows_at(weights, geometry, first_row, tables);
 
   for (uint t = 0; t < TOKENS; ++t) sums[t] = 0.0f;
 

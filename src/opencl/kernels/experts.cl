@@ -9,14 +9,15 @@
 #define IS_SORTED (TOKENS > 1)
 
 kernel void experts(global const uchar* restrict weights, Geometry geometry,
-                    global const uchar* restrict x, ulong x_offset,
-                    global const uchar* restrict indices, global const uchar* restrict sort,
-                    global const uchar* restrict routing_weights, global uchar* workspace,
-                    Routing routing, RESULT_PARAMETERS, local Floats* sums) {
+                    global const uint* restrict points, global const uchar* restrict x,
+                    ulong x_offset, global const uchar* restrict indices,
+                    global const uchar* restrict sort, global const uchar* restrict routing_weights,
+                    global uchar* workspace, Routing routing, RESULT_PARAMETERS,
+                    local Floats* sums) {
   local float table[TABLE_SIZE];
   local float results[TOKENS * PANEL];
   if (routing.tiles == 0) return;  // The first launch, which only completes the build.
-  load_table(table);
+  const Tables tables = load_tables(table, points);
 
   const uint item = get_local_id(0);
   const uint items = get_local_size(0);
@@ -55,7 +56,7 @@ kernel void experts(global const uchar* restrict weights, Geometry geometry,
     for (uint pass = 0; pass < passes; ++pass) {
       const ulong first_row = first_column + pass * geometry.rows;
       global const uchar* matrix = weights + max(expert, 0) * routing.expert_bytes;
-      sum_panel(rows_at(matrix, geometry, first_row, table), expert < 0 ? 0 : geometry.chunks,
+      sum_panel(rows_at(matrix, geometry, first_row, tables), expert < 0 ? 0 : geometry.chunks,
                 x_rows, sums);
       for (uint result = item; result < TOKENS * PANEL; result += items) {
         const uint lane = result % PANEL;

@@ -2,10 +2,10 @@
 // x.
 
 kernel void streaming(global const uchar* restrict weights, Geometry geometry,
-                      global const uchar* restrict x, ulong x_offset, ulong m, RESULT_PARAMETERS,
-                      local Floats* sums) {
+                      global const uint* restrict points, global const uchar* restrict x,
+                      ulong x_offset, ulong m, RESULT_PARAMETERS, local Floats* sums) {
   local float table[TABLE_SIZE];
-  load_table(table);
+  const Tables tables = load_tables(table, points);
 
   // Neighbouring groups share a panel, so that all but the first find it in the cache.
   const uint token_blocks = (m + TOKENS - 1) / TOKENS;
@@ -18,7 +18,7 @@ kernel void streaming(global const uchar* restrict weights, Geometry geometry,
     const ulong token = first_token + t < m ? first_token + t : first_token;
     x_rows[t] = x + (x_offset + token * geometry.chunks * CHUNK * INPUT_BYTES);
   }
-  sum_panel(rows_at(weights, geometry, first_row, table), geometry.chunks, x_rows, sums);
+  sum_panel(rows_at(weights, geometry, first_row, tables), geometry.chunks, x_rows, sums);
 
   for (uint result = get_local_id(0); result < TOKENS * PANEL; result += get_local_size(0)) {
     const uint t = result / PANEL;

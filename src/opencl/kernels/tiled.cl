@@ -15,12 +15,12 @@ INLINE uint place_in_tile(uint item, uint index, uint extent) {
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
-    global const uchar* restrict weights, Geometry geometry, global const uchar* restrict x,
-    ulong x_offset, ulong m, RESULT_PARAMETERS) {
+    global const uchar* restrict weights, Geometry geometry, global const uint* restrict points,
+    global const uchar* restrict x, ulong x_offset, ulong m, RESULT_PARAMETERS) {
   local float4 weight_tile[CHUNK][ROWS / 4];
   local float4 x_tile[TOKENS / 4][CHUNK + 1];  // One more puts each vec4 in other banks.
   local float table[TABLE_SIZE];
-  load_table(table);
+  const Tables tables = load_tables(table, points);
 
   const uint item = get_local_id(0);
   const uint row_item = item % ROW_ITEMS;
@@ -47,7 +47,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(
           x_vectors[min(vector, last_vector) * columns + chunk * CHUNK + column];
     }
     for (uint row = item; row < ROWS; row += ITEMS) {
-      const Rows rows = rows_at(weights, geometry, first_row + min(row, last_row), table);
+      const Rows rows = rows_at(weights, geometry, first_row + min(row, last_row), tables);
       Group group;
 #pragma unroll
       for (int column = 0; column < CHUNK; ++column) {

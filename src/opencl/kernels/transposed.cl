@@ -13,9 +13,9 @@
 // stored once for DEPTH multiply-adds.
 //
 // As vectors, `scratch` is block[CHUNK][DEPTH] and then sums[TOKENS][CHUNK].
-INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const float* table,
-                     uint chunk, global const float* x, ulong x_stride, uint tokens,
-                     local Floats* scratch, local float* totals) {
+INLINE void sum_rows(global const uchar* weights, Geometry geometry, Tables tables, uint chunk,
+                     global const float* x, ulong x_stride, uint tokens, local Floats* scratch,
+                     local float* totals) {
   local Floats* restrict block = scratch;
   local Floats* restrict sums = scratch + CHUNK * DEPTH;
   for (uint i = 0; i < tokens * CHUNK; ++i) sums[i] = 0.0f;
@@ -28,7 +28,7 @@ INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const
         for (int column = 0; column < CHUNK; ++column) block[column * DEPTH + step] = 0.0f;
         continue;
       }
-      const Rows rows = rows_at(weights, geometry, row, table);
+      const Rows rows = rows_at(weights, geometry, row, tables);
       Group group;
 #pragma unroll
       for (int column = 0; column < CHUNK; ++column) {
@@ -93,9 +93,9 @@ INLINE void sum_items(const float* sum, local float* parts, local float* totals)
 // Work-items take four rows at a time, and each keeps all TOKENS × CHUNK sums in registers.
 //
 // As floats, `scratch` is [items][PITCH].
-INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const float* table,
-                     uint chunk, global const float* x, ulong x_stride, uint tokens,
-                     local Floats* scratch, local float* totals) {
+INLINE void sum_rows(global const uchar* weights, Geometry geometry, Tables tables, uint chunk,
+                     global const float* x, ulong x_stride, uint tokens, local Floats* scratch,
+                     local float* totals) {
   const uint item = get_local_id(0);
   const uint items = get_local_size(0);
   float sum[TOKENS][CHUNK];
@@ -103,7 +103,7 @@ INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const
   for (int i = 0; i < TOKENS * CHUNK; ++i) sum[i / CHUNK][i % CHUNK] = 0.0f;
 
   for (ulong row = item * LANES; row < geometry.rows; row += items * LANES) {
-    const Rows rows = rows_at(weights, geometry, row, table);
+    const Rows rows = rows_at(weights, geometry, row, tables);
     float4 values[TOKENS];
 #pragma unroll
     for (int t = 0; t < TOKENS; ++t) {
@@ -138,19 +138,19 @@ INLINE void sum_rows(global const uchar* weights, Geometry geometry, local const
 
 #endif
 
-kernel void transposed(global const uchar* restrict weights, Geometry geometry, ulong k,
-                       ulong sources_offset, int has_sources, global const uchar* restrict x,
-                       ulong x_offset, ulong x_stride, ulong m, RESULT_PARAMETERS,
-                       local Floats* scratch) {
+kernel void transposed(global const uchar* restrict weights, Geometry geometry,
+                       global const uint* restrict points, ulong k, ulong sources_offset,
+                       int has_sources, global const uchar* restrict x, ulong x_offset,
+                       ulong x_stride, ulong m, RESULT_PARAMETERS, local Floats* scratch) {
   local float totals[TOKENS * CHUNK];
   local float table[TABLE_SIZE];
-  load_table(table);
+  const Tables tables = load_tables(table, points);
 
   // Neighbouring groups share their tokens, and the cache lines of their scales.
   const uint chunk = (uint)get_group_id(0) % (uint)geometry.chunks;
   const ulong first_token = (ulong)((uint)get_group_id(0) / (uint)geometry.chunks) * TOKENS;
   const uint tokens = min(m - first_token, (ulong)TOKENS);
-  sum_rows(weights, geometry, table, chunk,
+  sum_rows(weights, geometry, tables, chunk,
            (global const float*)(x + x_offset) + first_token * x_stride, x_stride, tokens, scratch,
            totals);
 

@@ -10,7 +10,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werr
 find_path(FMT_FOLDER fmt/format.h PATHS /usr/include REQUIRED)
 file(GLOB sources ${root}/src/cpu/*.cpp)
 foreach(name runtime/backend runtime/out_of_memory runtime/threads/cores
-             runtime/threads/thread_pool runtime/threads/worker_pool formats/lowering)
+             runtime/threads/thread_pool runtime/threads/worker_pool
+             formats/codebook formats/lowering formats/packed_codewords)
   list(APPEND sources ${root}/src/${name}.cpp)
 endforeach()
 
