@@ -1,4 +1,4 @@
-"""Times subtile's int4g128 product beside other GPU libraries, and prints a JSON object a line.
+"""Times subtile's product beside other GPU libraries, and prints a JSON object a line.
 
     pip install torch humming-kernels gemlite
     python3 bench/cuda_peers.py build/release/subtile > times.jsonl
@@ -9,14 +9,17 @@ copies of the weights that none is found in the cache.
 
 import argparse
 import copy
+import functools
 import itertools
 import json
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+import ggml_peer
 import torch
 
 GROUP = 128
@@ -41,6 +44,22 @@ def cublas(dense: torch.Tensor) -> Iterator[Layer]:
     while True:
         weights = dense.clone()
         yield lambda x, weights=weights: torch.nn.functional.linear(x, weights)  # type: ignore[misc]
+
+
+def cublas_fp8(dense: torch.Tensor) -> Iterator[Layer]:
+    """Its time leaves out quantising x, which is done once for each x."""
+    scale = (dense.abs().max() / 448).float()
+    one = torch.ones_like(scale)
+    quantized = functools.lru_cache(maxsize=1)(lambda x: x.to(torch.float8_e4m3fn))
+
+    def layer() -> Layer:
+        weights = (dense / scale).to(torch.float8_e4m3fn).T
+        return lambda x: torch._scaled_mm(
+            quantized(x), weights, one, scale, out_dtype=x.dtype, use_fast_accum=True
+        )
+
+    while True:
+        yield layer()
 
 
 def pytorch_int4(dense: torch.Tensor) -> Iterator[Layer]:
@@ -79,7 +98,13 @@ def gemlite(dense: torch.Tensor) -> Iterator[Layer]:
         yield copy.deepcopy(layer)
 
 
-PEERS = {"cublas": cublas, "pytorch-int4": pytorch_int4, "humming": humming, "gemlite": gemlite}
+PEERS = {
+    "cublas": cublas,
+    "cublas-fp8": cublas_fp8,
+    "pytorch-int4": pytorch_int4,
+    "humming": humming,
+    "gemlite": gemlite,
+}
 
 
 def replay_microseconds(layers: list[Layer], x: torch.Tensor, calls: int, runs: int) -> float:
@@ -104,7 +129,7 @@ def time_peer(peer: str, n: int, k: int, rows: list[int], input_format: str) -> 
         input_format = "bf16"  # It takes nothing else.
     dtype = torch.float16 if input_format == "f16" else torch.bfloat16
     dense = torch.randn(n, k, dtype=dtype, device="cuda") * 0.02
-    layer_bytes = n * k * 2 if peer == "cublas" else n * k // 2
+    layer_bytes = int(n * k * {"cublas": 2, "cublas-fp8": 1}.get(peer, 0.5))
     layers = list(itertools.islice(PEERS[peer](dense), -(-ROTATION_BYTES // layer_bytes)))
     for m in rows:
         x = torch.randn(m, k, dtype=dtype, device="cuda")
@@ -122,7 +147,8 @@ def time_subtile(command: list[str]) -> Iterator[Record]:
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     for record in map(json.loads, output.splitlines()):
         yield {
-            key: record[key] for key in ("n", "k", "m", "input_format", "microseconds", "kernel")
+            key: record[key]
+            for key in ("format", "n", "k", "m", "input_format", "microseconds", "kernel")
         }
 
 
@@ -132,12 +158,23 @@ def main() -> int:
     parser.add_argument("--shape", default="4096x4096,14336x4096,4096x14336,28672x8192")
     parser.add_argument("--rows", default="1,16,64,128,512,4096")
     parser.add_argument("--input-format", choices=["f16", "bf16"], default="f16")
-    everything = ["subtile", "subtile-plain", *PEERS]
-    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--format", default="int4g128", help="for subtile and ggml")
+    parser.add_argument(
+        "--ggml",
+        nargs=2,
+        metavar=("BASE", "CUDA"),
+        type=Path,
+        help="libggml-base.so and libggml-cuda.so",
+    )
+    everything = ["subtile", "subtile-plain", "subtile-fp8", "ggml", *PEERS]
+    parser.add_argument("--only", nargs="+", choices=everything)
     options = parser.parse_args()
+    libraries = options.only or [name for name in everything if name != "ggml" or options.ggml]
+    if "ggml" in libraries and not options.ggml:
+        parser.error("timing ggml needs --ggml")
 
     def records(library: str) -> Iterator[Record]:
-        if library not in PEERS:
+        if library.startswith("subtile"):
             command = [
                 options.subtile,
                 "bench",
@@ -148,15 +185,22 @@ def main() -> int:
                 options.shape,
             ]
             command += ["--rows", options.rows, "--input-format", options.input_format]
+            command += ["--format", options.format]
+            command += ["--activations", "fp8"] * library.endswith("fp8")
             yield from time_subtile(command + ["--no-overlap"] * library.endswith("plain"))
             return
         rows = [int(m) for m in options.rows.split(",")]
         for shape in options.shape.split(","):
             n, k = map(int, shape.split("x"))
-            yield from time_peer(library, n, k, rows, options.input_format)
+            if library != "ggml":
+                yield from time_peer(library, n, k, rows, options.input_format)
+                continue
+            for name in options.format.split(","):
+                base, cuda = options.ggml
+                yield from ggml_peer.time_products(base, cuda, name, (n, k), rows)
 
     status = 0
-    for library in options.only:
+    for library in libraries:
         try:
             for record in records(library):
                 print(json.dumps({"library": library, **record}), flush=True)

@@ -40,6 +40,7 @@ std::vector<Candidate> find_candidates(const SweepCase& sweep, const Weights& we
   const auto& stored =
       static_cast<const cuda::CudaWeights&>(*weights.state().segments.front().prepared);
   const cuda::DeviceProperties& device = stored.context().properties();
+  if (sweep.problem().top_k > 0 && !stored.can_combine(sweep.problem())) return {};
   const cuda::GemmProblem gemm = stored.describe(sweep.problem());
   std::vector<Candidate> candidates;
   cuda::for_each_candidate(gemm, device, cuda::Candidates::kLikely, [&](const cuda::Plan& plan) {
@@ -74,6 +75,7 @@ void time_case(const SweepCase& sweep, const std::vector<Weights>& copies, doubl
   const Tensor y = matmul(x, copies.front(), options);
 
   const std::vector<Candidate> candidates = find_candidates(sweep, copies.front());
+  if (candidates.empty()) return;
   const double best = std::ranges::min(candidates, {}, &Candidate::estimate).estimate;
   // Enough calls that the first, which overlaps with nothing, counts for little.
   const int calls = std::clamp(static_cast<int>(400 / best), 3, kMostCalls);

@@ -92,6 +92,7 @@ present_architectures() {
     if [[ ! $capability =~ ^[0-9]+$ ]] || ((capability < 80)); then continue
     elif ((capability == 90)); then echo 90a-real
     elif grep -qx "sm_$capability" <<<"$known"; then echo "$capability-real"
+    elif ((capability > 90)); then echo 90-virtual
     else echo 80-virtual
     fi
   done | sort -u | paste -sd';'

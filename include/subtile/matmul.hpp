@@ -16,7 +16,7 @@ namespace subtile {
 enum class Activations {
   kExact,  ///< None.
   kInt8,   ///< 8-bit integers with a scale for each block of k.
-  kFp8,    ///< E4M3 with a scale for each block of k.
+  kFp8,    ///< E4M3 with a scale for each row; CUDA rounds the weights to E4M3 too.
 };
 
 /// What a gated product applies to the first half of its sums, before it multiplies them by the

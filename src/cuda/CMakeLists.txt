@@ -22,7 +22,8 @@ target_sources(subtile_internal PRIVATE
   dequant/dequantize.cu
   gemm/epilogue/dgrad_reduction.cu
   gemm/epilogue/finish.cu
-  gemm/prologue/quantize_x.cu
+  gemm/prologue/quantize_fp8.cu
+  gemm/prologue/quantize_int8.cu
   gemm/prologue/sort_tokens.cu
   gemm/prologue/stage_x.cu
   launcher.cu

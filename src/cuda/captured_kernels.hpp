@@ -8,10 +8,11 @@ namespace subtile::cuda {
 
 /// What CUDA graphs assume of a matrix. A graph keeps the kernel that was chosen for the range of
 /// the scales at its capture, so values of a wider range must not be reloaded under it. Only f16
-/// kernels depend on that range.
+/// and FP8 kernels depend on that range.
 class CapturedKernels {
  public:
-  /// Notes that a product with weights rounded to f16 is being captured.
+  /// Notes that a product with weights rounded to f16 is being captured. FP8 needs the range of
+  /// one step.
   void note(bool is_transposed, bool is_one_step) {
     Assumptions& assumed = is_transposed ? transposed_ : forward_;
     assumed.fits_f16 = true;

@@ -3,6 +3,7 @@
 #include <array>
 #include <mutex>
 
+#include "cuda/codebooks.hpp"
 #include "cuda/device_properties.hpp"
 #include "cuda/plan/plan_cache.hpp"
 #include "runtime/backend.hpp"
@@ -22,6 +23,8 @@ class Context {
     return plans_.find(problem, properties_);
   }
 
+  DevicePoints find_points(Codebook codebook) { return codebooks_.find(codebook, backend_); }
+
   /// Loads a decoder's forward or transposed kernels, unless that has been done.
   void load_kernels(int decoder, bool is_transposed);
 
@@ -30,6 +33,7 @@ class Context {
   int index_;
   DeviceProperties properties_;
   PlanCache plans_;
+  Codebooks codebooks_;
   std::array<std::array<std::once_flag, 2>, kDecoders.size()> loaded_;
 };
 

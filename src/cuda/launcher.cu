@@ -11,6 +11,7 @@
 #include "cuda/gemm/kernel_table.cuh"
 #include "cuda/gemm/prologue/dense_transpose.cuh"
 #include "cuda/gemm/prologue/quantized_x.hpp"
+#include "cuda/gemm/prologue/run_sums.hpp"
 #include "cuda/gemm/prologue/sort_tokens.cuh"
 #include "cuda/gemm/prologue/stage_x.hpp"
 #include "cuda/plan/launch_config.hpp"
@@ -24,20 +25,23 @@ const KernelTable& kernel_table() {
     KernelTable table;
     (add_kernels<Files>(table), ...);
     return table;
-  }(std::make_integer_sequence<int, SUBTILE_KERNEL_FILES>());
+  }
+  (std::make_integer_sequence<int, SUBTILE_KERNEL_FILES>());
   return kTable;
 }
 
 /// For TMA to load swizzled panels of `tile_tokens` rows of x.
-TensorMap<2> map_input(const DeviceInput& x, int tokens, int tile_tokens) try {
+TensorMap<2> map_input(const DeviceInput& x, unsigned element_bytes, int tokens,
+                       int tile_tokens) try {
   constexpr TileSwizzle kSwizzle = TileSwizzle::k128;
   const auto row_bytes = static_cast<std::uint64_t>(x.row_bytes);
   return make_tensor_map<2>(
       {.data = x.data,
-       .element_bytes = 2,
-       .extents = {static_cast<std::uint64_t>(tokens), row_bytes / 2},
+       .element_bytes = element_bytes,
+       .extents = {static_cast<std::uint64_t>(tokens), row_bytes / element_bytes},
        .stride_bytes = {row_bytes},
-       .tile = {static_cast<std::uint32_t>(tile_tokens), static_cast<int>(kSwizzle) / 2},
+       .tile = {static_cast<std::uint32_t>(tile_tokens),
+                static_cast<unsigned>(kSwizzle) / element_bytes},
        .swizzle = kSwizzle});
 } catch (const std::exception& error) {
   throw Error(error.what());
@@ -61,6 +65,12 @@ Depth depth_of(const PlannedGemm& planned) {
           matrix.column_sources()};
 }
 
+/// Whether x is copied into the order of its sorted tokens.
+bool gathers_x(const PlannedGemm& planned) {
+  return kSchedulers[planned.plan.scheduler].sorts_tokens &&
+         planned.problem.sorting != Sorting::kReuses;
+}
+
 /// Where a product's scratch lies in its workspace. An array that it does not need has no bytes.
 class Workspace {
  public:
@@ -70,6 +80,7 @@ class Workspace {
     kTokenRows,
     kTokenScales,
     kStagedX,
+    kRunSums,
     kPartialSums,
     kCount
   };
@@ -79,23 +90,31 @@ class Workspace {
     const Config& config = kConfigs[plan.config];
     const Depth depth = depth_of(planned);
     const bool sorts = kSchedulers[plan.scheduler].sorts_tokens;
-    const bool is_bf16x3 = config.mainloop == Mainloop::kBf16x3;
-    const bool is_x_readable = !is_bf16x3 && !sorts && depth.column_sources == nullptr &&
-                               problem.is_input_aligned &&
+    const bool is_bf16x3 = config.is_bf16x3();
+    const bool is_x_readable = !is_bf16x3 && !gathers_x(planned) &&
+                               depth.column_sources == nullptr && problem.is_input_aligned &&
                                depth.source_columns * bytes_of(problem.input) % 16 == 0;
 
     if (plan.dequantizes) bytes_[kDenseTranspose] = with_dense_transpose(gemm).geometry.bytes();
     if (sorts) {  // There is at most one CTA tile for each row.
       bytes_[kTokenRanges] = problem.m * sizeof(TokenRange);
-      bytes_[kTokenRows] = problem.m * sizeof(int);
+      if (!gemm.shares_sort) bytes_[kTokenRows] = problem.m * sizeof(int);
     }
     if (is_bf16x3 && problem.input == Real::kF32) bytes_[kTokenScales] = problem.m * sizeof(float);
     if (config.mainloop == Mainloop::kWgmmaA8) {
       bytes_[kStagedX] = divide_up(problem.m, QuantizedX::kTokens) * gemm.geometry.tile_columns *
                          QuantizedX::kBytes;
+    } else if (config.mainloop == Mainloop::kWgmmaFp8) {
+      bytes_[kTokenScales] = problem.m * sizeof(float);
+      bytes_[kStagedX] = problem.m * depth.padded_columns;
     } else if (!is_x_readable) {
       bytes_[kStagedX] = config.x_parts() * problem.m * depth.padded_columns * 2;
     }
+    if (config.mainloop == Mainloop::kWgmmaBf16x3 && !plan.dequantizes &&
+        gemm.geometry.layout.offsets == Offsets::kMinimums)
+      bytes_[kRunSums] =
+          RunSums::start(round_up(problem.m, RunSums::kTokens), 0, gemm.geometry.tile_columns);
+    bytes_[kPartialSums] = stream_k_bytes(plan);
     if (config.is_dgrad()) {
       bytes_[kPartialSums] = std::min<std::int64_t>(problem.m, kMostDgradTokens) * plan.split_k *
                              gemm.geometry.padded_columns() * sizeof(float);
@@ -165,13 +184,15 @@ class GemmLauncher {
               operands,
               gemm_,
               routing_of(gemm_, operands),
-              scratch<int>(Workspace::kTokenRows),
+              planned.problem.sorting == Sorting::kLeaves ? nullptr : token_rows(),
               scratch<float>(Workspace::kTokenScales),
               scheduler_.sorts_tokens ? 1 : static_cast<int>(operands.repeats)} {}
 
   void run() {
-    GemmArguments arguments{.epilogue = Epilogue::from(call_),
-                            .table = matrix_.table(gemm_.input, gemm_.needs_bf16x3),
+    GemmArguments arguments{.stream_k = {scratch(Workspace::kPartialSums)},
+                            .epilogue = Epilogue::from(call_),
+                            .table = is_fp8() ? matrix_.table(Real::kF16, false)
+                                              : matrix_.table(gemm_.input, gemm_.needs_bf16x3),
                             .shared_exponent = matrix_.shared_exponent()};
     arguments.weights = planned_.plan.dequantizes ? write_dense_transpose() : gather_parts();
     if (scheduler_.sorts_tokens) sort_tokens(arguments.epilogue);
@@ -184,6 +205,10 @@ class GemmLauncher {
     const AddResidual& residual = arguments.epilogue;
     launch_.block.stores_directly &=
         arguments.epilogue.is_paired && has_aligned_pairs(residual.values, residual.type, 0, 0);
+    if (config_.is_warp_specialized() && !launch_.block.stores_directly) {
+      // Its reduction takes over the stages, so such a block can have only one CTA tile.
+      launch_.stream_k = launch_.grid.stream_tiles = 0;
+    }
     run_mainloop(arguments, gemm_.tokens);
   }
 
@@ -191,6 +216,14 @@ class GemmLauncher {
   template <class T = std::byte>
   T* scratch(Workspace::Array array) const {
     return workspace_.find<T>(array, operands_.workspace);
+  }
+
+  bool is_fp8() const { return config_.mainloop == Mainloop::kWgmmaFp8; }
+
+  /// Null unless the tokens are sorted. A shared sort has each expert's count after them.
+  int* token_rows() const {
+    if (!gemm_.shares_sort) return scratch<int>(Workspace::kTokenRows);
+    return reinterpret_cast<int*>(operands_.sort->address());
   }
 
   DeviceWeights gather_parts() const {
@@ -233,8 +266,10 @@ class GemmLauncher {
                         .tile_tokens = config_.tokens,
                         .tiles = launch_.grid.token_tiles,
                         .ranges = scratch<TokenRange>(Workspace::kTokenRanges),
-                        .token_rows = scratch<int>(Workspace::kTokenRows),
-                        .columns = gemm_.geometry.rows,
+                        .counts = gemm_.shares_sort ? token_rows() + gemm_.tokens : nullptr,
+                        .is_sorted = planned_.problem.sorting == Sorting::kReuses,
+                        .token_rows = token_rows(),
+                        .columns = call_.token_rows != nullptr ? gemm_.geometry.rows : 0,
                         .residual = epilogue,
                         .store = epilogue},
                        gemm_.uses_pdl, operands_.stream);
@@ -248,37 +283,43 @@ class GemmLauncher {
                          .type = gemm_.input,
                          .source_columns = depth.source_columns,
                          .column_sources = depth.column_sources,
-                         .token_rows = call_.token_rows,
+                         .token_rows = gathers_x(planned_) ? token_rows() : nullptr,
                          .repeats = call_.routing.repeats,
                          .target = target,
                          .tokens = gemm_.tokens / call_.x_repeats,
                          .columns = depth.columns,
                          .padded_columns = depth.padded_columns,
-                         .is_bf16x3 = config_.mainloop == Mainloop::kBf16x3,
-                         .token_scales = scratch<float>(Workspace::kTokenScales)};
+                         .is_bf16x3 = config_.is_bf16x3(),
+                         .token_scales = scratch<float>(Workspace::kTokenScales),
+                         .run_sums = scratch(Workspace::kRunSums),
+                         .run_columns = run_steps(kDecoders[gemm_.decoder]) * Step::kC};
     if (config_.mainloop == Mainloop::kWgmmaA8) {
-      launch_quantize_x(staging, planned_.problem.activations == Activations::kFp8, gemm_.uses_pdl,
-                        operands_.stream);
+      launch_quantize_int8(staging, gemm_.uses_pdl, operands_.stream);
+    } else if (is_fp8()) {
+      launch_quantize_fp8(staging, gemm_.uses_pdl, operands_.stream);
     } else {
       launch_stage_x(staging, gemm_.uses_pdl, operands_.stream);
     }
-    const std::int64_t row_bytes = staging.padded_columns * 2;
-    return {target, row_bytes, staging.tokens * row_bytes};
+    const std::int64_t row_bytes = staging.padded_columns * (is_fp8() ? 1 : 2);
+    return {target, row_bytes, staging.tokens * row_bytes, static_cast<int>(staging.tokens),
+            staging.run_sums};
   }
 
   void run_mainloop(GemmArguments& arguments, int tokens) const {
     arguments.block = launch_.block;
     arguments.grid = launch_.grid;
-    arguments.scheduler =
-        scheduler_.from({tokens, call_.routing, scratch<TokenRange>(Workspace::kTokenRanges)});
+    arguments.scheduler = scheduler_.from(
+        {tokens, call_.routing, scratch<TokenRange>(Workspace::kTokenRanges), gathers_x(planned_)});
     const bool is_a8 = config_.mainloop == Mainloop::kWgmmaA8;
     TensorMap<2> x{};
     if (config_.uses_wgmma() && !is_a8)
-      x = map_input(arguments.x, tokens, launch_.grid.tile_tokens);
+      x = map_input(arguments.x, is_fp8() ? 1 : 2, config_.x_parts() * tokens,
+                    launch_.grid.tile_tokens);
 
     int clusters = launch_.grid.tiles();
-    if (launch_.block.stores_directly)
+    if (config_.is_warp_specialized() && launch_.block.stores_directly)
       clusters = std::min(clusters, device_.multiprocessors * launch_.resident_blocks);
+    if (launch_.stream_k != 0) clusters = launch_.stream_k;
     const Plan& plan = planned_.plan;
     launch(is_a8 ? kernel_table().a8[gemm_.a8_kind.value_or(0)]
                  : kernel_table().of_decoder[gemm_.decoder].gemm[plan.config]
@@ -331,6 +372,10 @@ class GemmLauncher {
 
 std::int64_t workspace_bytes(const PlannedGemm& planned) { return Workspace(planned).bytes(); }
 
+std::int64_t shared_sort_bytes(const GemmProblem& gemm) {
+  return (std::int64_t{gemm.tokens} + gemm.experts) * static_cast<int>(sizeof(int));
+}
+
 void launch_gemm(const PlannedGemm& planned, const Operands& operands,
                  const DeviceProperties& device) {
   GemmLauncher(planned, operands, device).run();
@@ -339,7 +384,8 @@ void launch_gemm(const PlannedGemm& planned, const Operands& operands,
 void load_shared_kernels(const DeviceProperties& device) {
   load_dgrad_reduction();
   load_finish();
-  load_quantize_x();
+  load_quantize_fp8();
+  load_quantize_int8();
   load_sort_tokens();
   load_stage_x();
   for (const GemmKernel kernel : kernel_table().a8) load_kernel(kernel, device.block_shared_bytes);

@@ -22,6 +22,9 @@ struct PlannedGemm {
 
 std::int64_t workspace_bytes(const PlannedGemm& planned);
 
+/// The size of `Operands::sort`.
+std::int64_t shared_sort_bytes(const GemmProblem& gemm);
+
 /// Queues the product's prologue, its mainloop and any further kernel, on the current device.
 void launch_gemm(const PlannedGemm& planned, const Operands& operands,
                  const DeviceProperties& device);

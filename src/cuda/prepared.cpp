@@ -16,7 +16,7 @@ namespace {
 Dequantization dequantization_of(const PreparedMatrix& matrix, const Region& target, Real type) {
   return {.geometry = matrix.geometry,
           .weights = matrix.arrays(),
-          .table = matrix.lowered.encoding.table,
+          .table = {matrix.lowered.encoding.table, matrix.points.bf16},
           .column_sources = matrix.column_sources(),
           .source_columns = matrix.lowered.source_columns,
           .target = target.address(),
@@ -81,10 +81,31 @@ template <class Interface>
 bool CudaMultiplicand<Interface>::can_combine(const Problem& problem) const {
   if (problem.gate != Gate::kNone || problem.is_batch_invariant) return false;
   GemmProblem gemm = describe(problem);
-  if (!context_.find_plan(gemm)) return false;
+  if (gemm.tokens > 2 * gemm.experts || !context_.find_plan(gemm)) return false;
   gemm.top_k = 0;
   const std::optional<Plan> apart = context_.find_plan(gemm);
-  return apart && !kSchedulers[apart->scheduler].sorts_tokens;
+  if (!apart || kSchedulers[apart->scheduler].sorts_tokens) return false;
+  // Otherwise an expert that several tokens take is read only once, which may save more.
+  return !kSchedulers[apart->scheduler].has_passes || gemm.tokens <= gemm.experts / 2;
+}
+
+template <class Interface>
+std::int64_t CudaMultiplicand<Interface>::shared_sort_bytes(const Problem& problem,
+                                                            const Multiplicand& down,
+                                                            const Problem& down_problem) const {
+  if (!sorts_tokens(problem)) return 0;
+  const auto* const group = dynamic_cast<const CudaGroup*>(&down);
+  const bool down_sorts = group != nullptr
+                              ? group->sorts_tokens(down_problem)
+                              : static_cast<const CudaWeights&>(down).sorts_tokens(down_problem);
+  return down_sorts ? cuda::shared_sort_bytes(describe(problem)) : 0;
+}
+
+template <class Interface>
+bool CudaMultiplicand<Interface>::sorts_tokens(const Problem& problem) const {
+  const std::optional<Plan> plan =
+      problem.plan.empty() ? context_.find_plan(describe(problem)) : parse_plan(problem.plan);
+  return plan && kSchedulers[plan->scheduler].sorts_tokens;
 }
 
 template <class Interface>
@@ -104,9 +125,11 @@ template <class Interface>
 void CudaMultiplicand<Interface>::multiply(const Problem& problem, const Operands& operands) const {
   const DeviceScope scope(context_.index());
   const PlannedGemm planned = plan(problem);
-  if (problem.input == Real::kF16 && !planned.gemm.needs_bf16x3 && is_capturing(operands.stream)) {
+  const bool is_fp8 = kConfigs[planned.plan.config].mainloop == Mainloop::kWgmmaFp8;
+  const bool is_f16 = problem.input == Real::kF16 && !planned.gemm.needs_bf16x3;
+  if ((is_f16 || is_fp8) && is_capturing(operands.stream)) {
     const bool is_one_step =
-        !planned.plan.dequantizes && kDecoders[planned.gemm.decoder].is_one_step();
+        is_fp8 || (!planned.plan.dequantizes && kDecoders[planned.gemm.decoder].is_one_step());
     for (const PreparedMatrix* part : parts())
       part->captured.note(problem.is_transposed, is_one_step);
   }
@@ -119,11 +142,13 @@ template class CudaMultiplicand<Multiplicand>;
 CudaWeights::CudaWeights(Context& context, const LoweredMatrix& lowered, const MatrixRanges& ranges,
                          Region storage)
     : CudaMultiplicand(context),
-      matrix_{lowered, geometry_of(lowered), ranges, std::move(storage)} {
+      matrix_{lowered, geometry_of(lowered), ranges, std::move(storage),
+              context.find_points(lowered.encoding.codebook)} {
   add_part(matrix_);
   adopt(lowered, ranges);
   const Layout& layout = matrix_.geometry.layout;
   context.load_kernels(find_decoder(layout), false);
+  context.load_kernels(find_gemv_decoder(layout, find_decoder(layout)), false);
   context.load_kernels(find_bf16x3_decoder(layout), false);
 }
 
@@ -152,7 +177,7 @@ void CudaWeights::check_overwrite(const Prepared& other) const {
   if (matrix_.captured.allow(matrix_of(other).ranges)) return;
   fail(
       "these weights cannot be reloaded with such values: a CUDA graph has captured a product of "
-      "theirs with f16 x, and its kernel cannot hold scales that lie so far apart. Prepare new "
+      "theirs in f16 or fp8, and its kernel cannot hold scales that lie so far apart. Prepare new "
       "weights and capture the graph again, or use bf16");
 }
 

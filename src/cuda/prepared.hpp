@@ -18,12 +18,16 @@ class CudaMultiplicand : public Interface {
  public:
   bool can_gate(std::int64_t rows) const final { return rows % (2 * Tile::kH) == 0; }
   bool can_combine(const Problem& problem) const final;
+  std::int64_t shared_sort_bytes(const Problem& problem, const Multiplicand& down,
+                                 const Problem& down_problem) const final;
   std::vector<std::string> plans(const Problem& problem) const final;
   std::int64_t workspace_bytes(const Problem& problem) const final;
   void multiply(const Problem& problem, const Operands& operands) const final;
 
   Context& context() const { return context_; }
   GemmProblem describe(const Problem& problem) const;
+  /// Whether the product, left to itself, would sort its tokens by expert.
+  bool sorts_tokens(const Problem& problem) const;
 
  protected:
   explicit CudaMultiplicand(Context& context) : context_(context) {}

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/captured_kernels.hpp"
+#include "cuda/codebooks.hpp"
 #include "cuda/dequant/code_table.hpp"
 #include "cuda/layout/device_weights.hpp"
 #include "cuda/layout/row_range.hpp"
@@ -20,10 +21,12 @@ struct PreparedMatrix {
   Geometry geometry;
   MatrixRanges ranges;
   Region storage;
+  DevicePoints points;
   /// The encoding's table in f16, in bf16 and in bf16 parts.
-  std::array<CodeTable, 3> tables = {make_code_table<half_t>(lowered.encoding, 1),
-                                     make_code_table<bfloat16_t>(lowered.encoding, 1),
-                                     make_code_table<bfloat16_t>(lowered.encoding, kBf16Parts)};
+  std::array<CodeTable, 3> tables = {
+      make_code_table<half_t>(lowered.encoding, 1, points.f16),
+      make_code_table<bfloat16_t>(lowered.encoding, 1, points.bf16),
+      make_code_table<bfloat16_t>(lowered.encoding, kBf16Parts, points.bf16)};
   mutable CapturedKernels captured;
 
   static std::int64_t bytes_for(const LoweredMatrix& matrix, const Geometry& geometry) {

@@ -6,13 +6,16 @@
 #include <cstring>
 #include <numbers>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include <subtile/subtile.hpp>
 
 #include "cuda/dequant/a8_decoder.hpp"
 #include "cuda/dequant/exact_decoder.hpp"
+#include "cuda/dequant/fp8_decoder.hpp"
 #include "cuda/dequant/rounded_decoder.hpp"
+#include "cuda/gemm/configs.hpp"
 #include "cuda/gemm/epilogue/gate_curve.hpp"
 #include "cuda/gemm/prologue/quantized_x.hpp"
 #include "cuda/host_packing.hpp"
@@ -45,6 +48,12 @@ class Packed {
   const Geometry& geometry() const { return geometry_; }
 
   WeightArrays weights() const { return arrays_at(geometry_, bytes_.data()); }
+
+  template <class T>
+  CodeTable table(int parts = 1) const {
+    return make_code_table<T>(encoding(), parts, std::get<std::vector<T>>(points_).data());
+  }
+  ExactTable exact_table() const { return {encoding().table, std::get<1>(points_).data()}; }
 
   double expected(int row, int column) const {
     return weight_value(encoding(), rows_[row], column);
@@ -84,6 +93,8 @@ class Packed {
   Geometry geometry_;
   std::vector<std::byte> bytes_;
   std::vector<LoweredRow> rows_;
+  std::tuple<std::vector<half_t>, std::vector<bfloat16_t>> points_{
+      points_as<half_t>(encoding().codebook), points_as<bfloat16_t>(encoding().codebook)};
 };
 
 /// Counts the elements of a fragment that are further than `tolerance` from the lowered weights.
@@ -102,21 +113,25 @@ int count_wrong(const Packed& packed, int lane, int row, int column, double tole
   return wrong;
 }
 
-template <int Index, class T>
+template <int Index, class T, Arrangement Lanes = Arrangement::kStriped>
 int count_wrong_rounded(const Packed& packed) {
   // The table, the scale and the product are each rounded once.
   const double tolerance = std::ldexp(3.1, -T::kMantissaBits - 1);
   const Layout layout = DecoderTraits<Decoders::At<Index>>::specialize(packed.geometry().layout);
-  const CodeTable table = make_code_table<T>(packed.encoding(), 1);
+  const CodeTable table = packed.table<T>();
   int wrong = 0;
   packed.for_each_lane([&](const SlicePlace& place, int row, int column) {
     const std::int8_t* exponents = packed.weights().exponents + row;
-    const Gains gains = RoundedDecoder<Decoders::At<Index>, T>::gains({exponents[0], exponents[1]});
-    RoundedDecoder<Decoders::At<Index>, T> decoder(layout, place, gains.before);
-    for (int step = 0; step < kStepsInSlice; ++step) {
-      const auto values = decoder.decode(step, table).elements();
+    const Gains gains =
+        RoundedDecoder<Decoders::At<Index>, T, Lanes>::gains({exponents[0], exponents[1]});
+    RoundedDecoder<Decoders::At<Index>, T, Lanes> decoder(layout, place, gains.before);
+    for (int time = 0; time < kStepsInSlice; ++time) {
+      constexpr bool kIsBlocked = Lanes == Arrangement::kBlocked;
+      const auto values =
+          decoder.decode(kIsBlocked ? time % 4 * 2 + time / 4 : time, table).elements();
+      const int step = kIsBlocked ? place.lane % 4 * 2 + time / 4 : time;
       wrong += count_wrong(
-          packed, place.lane, row, column + step * Step::kC, tolerance,
+          packed, kIsBlocked ? time % 4 : place.lane, row, column + step * Step::kC, tolerance,
           [&](int element, int half) { return double{values[element]} * gains.after[half]; });
     }
   });
@@ -126,7 +141,7 @@ int count_wrong_rounded(const Packed& packed) {
 template <int Index>
 int count_wrong_exact(const Packed& packed) {
   const Layout layout = DecoderTraits<Decoders::At<Index>>::specialize(packed.geometry().layout);
-  const CodeTable table = make_code_table<bfloat16_t>(packed.encoding(), kBf16Parts);
+  const CodeTable table = packed.table<bfloat16_t>(kBf16Parts);
   int wrong = 0;
   packed.for_each_lane([&](const SlicePlace& place, int row, int column) {
     ExactDecoder<Decoders::At<Index>> decoder(layout, place);
@@ -149,6 +164,35 @@ int count_wrong_exact(const Packed& packed) {
   return wrong;
 }
 
+/// Half a unit of E4M3's last place, or of its subnormals' if that is more.
+template <int Index>
+int count_wrong_fp8(const Packed& packed) {
+  using SliceDecoder = Fp8Decoder<Decoders::At<Index>>;
+  const Layout layout = DecoderTraits<Decoders::At<Index>>::specialize(packed.geometry().layout);
+  const CodeTable table = packed.table<half_t>();
+  int wrong = 0;
+  packed.for_each_lane([&](const SlicePlace& place, int row, int first) {
+    const std::int8_t* exponents = packed.weights().exponents + row;
+    const Gains gains = SliceDecoder::gains({exponents[0], exponents[1]});
+    SliceDecoder slice(layout, place, gains.before);
+    for (int index = 0; index < kStepsInSlice / 2; ++index) {
+      const auto fragment = slice.decode(index, table);
+      for (int element = 0; element < 16; ++element) {
+        const Position at = fragment.position(place.lane, element);
+        const int half = at.row / 8;
+        const int column = first + index * 32 + at.column / 16 * 16 + fp8_column_at(at.column % 16);
+        if (column >= packed.geometry().columns) continue;
+        const double unit = gains.after[half] * packed.factor(row + half);
+        const double error = static_cast<float>(fragment.elements()[element]) * unit -
+                             packed.expected(row + half, column);
+        wrong += !(std::abs(error) <= std::max(0x1.08p-4 * packed.magnitude(row + half, column),
+                                               0x1.08p-10 * std::abs(unit)));
+      }
+    }
+  });
+  return wrong;
+}
+
 template <int Index>
 void check_decoder(const Packed& packed, std::set<int>& used) {
   if (!can_decode(kDecoders[Index], packed.geometry().layout)) return;
@@ -156,6 +200,13 @@ void check_decoder(const Packed& packed, std::set<int>& used) {
   used.insert(Index);
   EXPECT_EQ((count_wrong_rounded<Index, half_t>(packed)), 0);
   EXPECT_EQ((count_wrong_rounded<Index, bfloat16_t>(packed)), 0);
+  if constexpr (LdgGemv8::kValue.serves(kDecoders[Index])) {
+    EXPECT_EQ((count_wrong_rounded<Index, half_t, Arrangement::kBlocked>(packed)), 0);
+    EXPECT_EQ((count_wrong_rounded<Index, bfloat16_t, Arrangement::kBlocked>(packed)), 0);
+  }
+  if constexpr (Fp8Wgmma128::kValue.serves(kDecoders[Index])) {
+    EXPECT_EQ(count_wrong_fp8<Index>(packed), 0);
+  }
   if constexpr (kDecoders[Index].has_bf16x3()) {
     EXPECT_EQ(count_wrong_exact<Index>(packed), 0);
   }
@@ -166,7 +217,8 @@ const std::vector<std::string> kFormats = {
     "q4_1",    "q5_1",     "q2_k",         "q3_k",      "q5_k",      "q6_k",        "q8_0",
     "int1g64", "uint3g48", "int7g32",      "uint8g128", "int4",      "q1_0",        "iq1_s",
     "iq2_xs",  "iq4_xs",   "mxfp4",        "nvfp4",     "nf4",       "fp8g128x128", "f8_e5m2",
-    "f16",     "bf16",     "f32"};
+    "f16",     "bf16",     "f32",          "int2g128",  "int3g128",  "iq1_m",       "iq2_xxs",
+    "iq2_s",   "iq3_xxs",  "iq3_s"};
 
 TEST(CudaLayout, HoldsEveryWeight) {
   for (const std::string& name : kFormats) {
@@ -175,7 +227,7 @@ TEST(CudaLayout, HoldsEveryWeight) {
     for (int row = 0; row < kRows; ++row) {
       for (int column = 0; column < packed.geometry().columns; ++column) {
         const double error =
-            weight_at(packed.geometry(), packed.weights(), packed.encoding().table, row, column) -
+            weight_at(packed.geometry(), packed.weights(), packed.exact_table(), row, column) -
             packed.expected(row, column);
         wrong += !(std::abs(error) <= 0x1p-23 * packed.magnitude(row, column));
       }
@@ -201,8 +253,7 @@ TEST(CudaDecoders, FindBothCodesOfEveryByteInAPairTable) {
   auto* const entries = reinterpret_cast<std::byte*>(memory.data());
   constexpr int kThreads = 96;
   for (int thread = 0; thread < kThreads; ++thread) {
-    PairTable::fill<half_t, 4>(entries, make_code_table<half_t>(packed.encoding(), 1), thread,
-                               kThreads);
+    PairTable::fill<half_t, 4>(entries, packed.table<half_t>(), thread, kThreads);
   }
   int wrong = 0;
   for (int lane = 0; lane < kWarpSize; ++lane) {
@@ -238,7 +289,8 @@ TEST(CudaDecoders, GiveEachLaneItsFragment) {
     const Packed packed(name);
     [&]<int... Indices>(std::integer_sequence<int, Indices...>) {
       (check_decoder<Indices>(packed, used), ...);
-    }(std::make_integer_sequence<int, kDecoders.size()>());
+    }
+    (std::make_integer_sequence<int, kDecoders.size()>());
   }
   EXPECT_EQ(used.size(), kDecoders.size());
 }
@@ -246,7 +298,7 @@ TEST(CudaDecoders, GiveEachLaneItsFragment) {
 template <int Index>
 int count_wrong_a8(const Format& format) {
   const Packed packed(format);
-  EXPECT_EQ(find_a8_kind(packed.geometry().layout, kA8Kinds[Index].is_fp8), Index);
+  EXPECT_EQ(find_a8_kind(packed.geometry().layout), Index);
   int wrong = 0;
   packed.for_each_lane([&](const SlicePlace& place, int row, int first) {
     const A8Decoder<A8Kinds::At<Index>> slice(packed.geometry().layout, place, {1, 1});
@@ -264,15 +316,13 @@ int count_wrong_a8(const Format& format) {
   return wrong;
 }
 
-TEST(CudaDecoders, GiveEachLaneIts8BitFragment) {
+TEST(CudaDecoders, GiveEachLaneItsInt8Fragment) {
   EXPECT_EQ(count_wrong_a8<0>("int4g128"), 0);
-  EXPECT_EQ(count_wrong_a8<1>("int4g128"), 0);
-  EXPECT_EQ(count_wrong_a8<2>("int8"), 0);
-  EXPECT_EQ(count_wrong_a8<3>("fp8g128x128"), 0);
+  EXPECT_EQ(count_wrong_a8<1>("int8"), 0);
 }
 
 TEST(CudaDecoders, TakeOneStepForOrdinaryQuantisedWeights) {
-  for (const Format format : {"int4g128", "q4_0", "q4_k", "q3_k", "q2_k"}) {
+  for (const Format format : {"int4g128", "int3g128", "int2g128", "q4_0", "q4_k", "q3_k", "q2_k"}) {
     for (const Tensor& tensor :
          {random({64, 4096}, format), quantize(random({64, 4096}, "f32"), format)}) {
       const auto lowering = format.codec().lower(packed_matrix(tensor));
@@ -289,6 +339,15 @@ TEST(CudaLayout, IsWithinFivePercentOfTheFile) {
     const PackedMatrix matrix = packed_matrix(tensor);
     EXPECT_LE(geometry_of(format.codec().lower(matrix)->matrix()).bytes(),
               tensor.bytes() * 105 / 100)
+        << format.name();
+  }
+}
+
+TEST(CudaLayout, KeepsCodebookTypesWithinTenPercentOfTheFile) {
+  for (const Format format : {"iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"}) {
+    const Tensor tensor = random({64, 2048}, format);
+    EXPECT_LE(geometry_of(format.codec().lower(packed_matrix(tensor))->matrix()).bytes(),
+              tensor.bytes() * 110 / 100)
         << format.name();
   }
 }

@@ -83,15 +83,34 @@ double relative_error(const std::vector<float>& values, const std::vector<float>
   return std::sqrt(errors / norm);
 }
 
+TEST(CudaParts, StreamKGivesTheSameBitsOnEveryRunForAnyCountOfBlocks) {
+  if (devices().front().kind() != DeviceKind::kCuda) GTEST_SKIP() << "no CUDA device";
+  int runs = 0;
+  for (const Case& shape :
+       {Case{.m = 5}, {.m = 600}, {.m = 300, .is_gated = true}, {.m = 150, .input = "f32"}}) {
+    const std::vector<float> expected = Product(shape, "q4_k", "cpu").run();
+    const Product product(shape, "q4_k", "cuda");
+    for (const std::string& name : product.plans()) {
+      if (parse_plan(name).value_or(Plan()).stream_k == 0) continue;
+      const std::vector<float> first = product.run(name);
+      EXPECT_LT(relative_error(first, expected), 2e-3) << name;
+      EXPECT_TRUE(product.run(name) == first) << name;
+      ++runs;
+    }
+  }
+  EXPECT_GT(runs, 0);
+}
+
 TEST(CudaParts, EachGivesTheCpusResult) {
   if (devices().front().kind() != DeviceKind::kCuda) GTEST_SKIP() << "no CUDA device";
   std::set<Mainloop> mainloops;
   std::set<int> schedulers;
-  for (const Format format : {"int4g128", "nf4"}) {
+  for (const Format format : {"int4g128", "nf4", "q4_k", "iq2_xs"}) {
     for (const Case& shape : {Case{.m = 3},
                               {.m = 140, .is_gated = true},
                               {.m = 3, .input = "f32"},
                               {.m = 20, .activations = Activations::kInt8},
+                              {.m = 20, .activations = Activations::kFp8},
                               {.m = 20, .is_transposed = true},
                               {.m = 1, .top_k = 3},
                               {.m = 20, .is_gated = true, .top_k = 2}}) {
@@ -101,18 +120,23 @@ TEST(CudaParts, EachGivesTheCpusResult) {
         const Plan plan = parse_plan(name).value_or(Plan());
         const Mainloop mainloop = kConfigs[plan.config].mainloop;
         EXPECT_LT(relative_error(product.run(name), expected),
-                  mainloop == Mainloop::kWgmmaA8 ? 2e-2 : 2e-3)
+                  mainloop == Mainloop::kWgmmaFp8  ? 6e-2
+                  : mainloop == Mainloop::kWgmmaA8 ? 2e-2
+                                                   : 2e-3)
             << format.name() << " m=" << shape.m << " " << name;
         mainloops.insert(mainloop);
         schedulers.insert(plan.scheduler);
       }
     }
   }
-  EXPECT_EQ(schedulers.size(), kSchedulers.size());
   const bool has_wgmma = mainloops.contains(Mainloop::kWgmma);
-  for (const Config& config : kConfigs)
-    EXPECT_TRUE(mainloops.contains(config.mainloop) || !config.is_compiled_for(has_wgmma))
-        << config.name;
+  for (const Config& config : kConfigs) {
+    if (!config.is_compiled_for(has_wgmma)) continue;
+    EXPECT_TRUE(mainloops.contains(config.mainloop)) << config.name;
+    for (int index = 0; index < std::ssize(kSchedulers); ++index)
+      EXPECT_TRUE(schedulers.contains(index) || !kSchedulers[index].is_compiled_for(config))
+          << kSchedulers[index].name;
+  }
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cuda/gemm/scheduler/schedulers.hpp"
+#include "cuda/gemm/scheduler/stream_k.hpp"
 #include "cuda/plan/describe_problem.hpp"
 
 namespace subtile::cuda {
@@ -62,7 +63,7 @@ std::vector<Plan> list_checked_plans(const GemmProblem& gemm, const DeviceProper
     EXPECT_LE(launch.shared_bytes, device.block_shared_bytes);
     EXPECT_LE(plan.split_k, device.has_clusters || config.is_dgrad() ? launch.grid.k_tiles : 1);
     EXPECT_TRUE(device.has_wgmma || !config.uses_wgmma());
-    EXPECT_EQ(config.mainloop == Mainloop::kBf16x3, gemm.needs_bf16x3);
+    EXPECT_EQ(config.is_bf16x3(), gemm.needs_bf16x3);
   }
   return plans;
 }
@@ -91,7 +92,8 @@ TEST(CudaPlanner, FindsAPlanForEveryDecoder) {
       for (const int m : {1, 12, 40, 700}) {
         GemmProblem gemm = gemm_of(kInt4, 4096, 4096, {.m = m, .input = Real::kF16}, device);
         gemm.geometry.layout = kDecoders[decoder].layout;
-        gemm.decoder = decoder;
+        gemm.decoder =
+            kDecoders[decoder].use == Use::kGemvOnly ? find_decoder(gemm.geometry.layout) : decoder;
         EXPECT_TRUE(choose_plan(gemm, device).has_value())
             << "decoder " << decoder << ", M = " << m;
       }
@@ -105,7 +107,7 @@ TEST(CudaPlanner, GivesOneTokenToAGemvAndManyToWgmma) {
                             device)
                         .config];
   };
-  EXPECT_STREQ(config(1, kH100).name, "gemv8");
+  EXPECT_TRUE(config(1, kH100).is_gemv());
   EXPECT_EQ(config(512, kH100).mainloop, Mainloop::kWgmma);
   EXPECT_EQ(config(512, kRtx3090).mainloop, Mainloop::kMma);
 }
@@ -132,7 +134,7 @@ TEST(CudaPlanner, SortsTokensByExpertOnlyWhenThereAreMany) {
         gemm_of(kInt4, 1536, 2048, {.m = rows, .input = Real::kF16, .stack = {128, 1536}}));
   };
   EXPECT_FALSE(kSchedulers[plan_for(8).scheduler].sorts_tokens);
-  EXPECT_TRUE(kSchedulers[plan_for(512).scheduler].sorts_tokens);
+  EXPECT_TRUE(kSchedulers[plan_for(4096).scheduler].sorts_tokens);
   EXPECT_FALSE(
       is_legal(plan_for(8), gemm_of(kInt4, 1536, 2048, {.m = 8, .input = Real::kF16}), kH100));
 }
@@ -179,6 +181,7 @@ TEST(CudaPlanner, ChoosesEveryConfigForSomeProduct) {
            {Problem{.m = m, .input = Real::kF16},
             {.m = m, .input = Real::kF32},
             {.m = m, .input = Real::kF32, .activations = Activations::kInt8},
+            {.m = m, .input = Real::kF16, .activations = Activations::kFp8},
             {.m = m, .input = Real::kF16, .is_transposed = true}}) {
         chosen.insert(plan_of(gemm_of(kInt4, 14336, 4096, problem, device), device).config);
       }
@@ -270,6 +273,59 @@ TEST(CudaScheduler, VisitsEachCtaTileOnce) {
       seen.emplace(tile.row, tile.token);
     }
     EXPECT_EQ(seen.size(), 35U);
+  }
+}
+
+/// Walks every block through its CTA tiles as a kernel does.
+void check_stream_k(int tiles, int k_tiles, int blocks) {
+  SCOPED_TRACE(testing::Message() << tiles << " tiles of " << k_tiles << " for " << blocks);
+  TileGrid grid{.row_tiles = tiles, .token_tiles = 1, .k_tiles = k_tiles, .split_k = 1};
+  StreamK::share_out(grid, blocks);
+  // For each tile, the k that blocks have reached, and how many of them have handed on their sums.
+  std::vector<int> reached(tiles);
+  std::vector<int> contributors(tiles);
+  std::set<int> loads;
+  for (int block = 0; block < blocks; ++block) {
+    const StreamK stream(grid, block);
+    int load = 0;
+    for (int tile = stream.first_tile(); tile < tiles;) {
+      const bool is_shared = tile < grid.stream_tiles;
+      WorkTile work{.k = {0, k_tiles}};
+      if (is_shared) stream.assign(work, tile, {});
+      ASSERT_EQ(work.k.first, reached[tile]);
+      ASSERT_GT(work.k.end, work.k.first);
+      if (work.peers == kContributes) {
+        ASSERT_EQ(load, 0) << "a block has one slot, and must fill it before it waits";
+        ++contributors[tile];
+      } else {
+        ASSERT_EQ(work.peers, contributors[tile]);
+      }
+      reached[tile] = work.k.end;
+      load += work.k.end - work.k.first;
+      tile = is_shared ? stream.after(tile) : tile + blocks;
+    }
+    loads.insert(load);
+  }
+  EXPECT_EQ(reached, std::vector<int>(tiles, k_tiles));
+  EXPECT_LE(*loads.rbegin() - *loads.begin(), 1);
+}
+
+TEST(CudaScheduler, SharesStreamKEvenlyAndFindsEachTilesPeers) {
+  for (const int tiles : {1, 7, 32, 112, 133, 224, 1000}) {
+    for (const int k_tiles : {1, 5, 32, 112}) {
+      for (const int blocks : {3, 108, 132, 264, 4 * tiles}) {
+        if (blocks <= tiles * k_tiles) check_stream_k(tiles, k_tiles, blocks);
+      }
+    }
+  }
+}
+
+TEST(CudaPlanner, TakesStreamKOnlyWithAWorkspace) {
+  for (const DeviceProperties& device : {kH100, kA100}) {
+    Problem problem{.m = 256, .input = Real::kF16};
+    EXPECT_GT(plan_of(gemm_of(kInt4, 17920, 8192, problem, device), device).stream_k, 0);
+    problem.spares_workspace = true;
+    EXPECT_EQ(plan_of(gemm_of(kInt4, 17920, 8192, problem, device), device).stream_k, 0);
   }
 }
 

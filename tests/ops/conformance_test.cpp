@@ -22,6 +22,8 @@ using enum Activations;
 // Ragged for every tile, with more than one of most, and a short last group and superblock.
 constexpr std::int64_t kN = 72;
 constexpr std::int64_t kK = 600;
+// As ragged, but a multiple of 32, which some kernels need.
+constexpr std::int64_t kRoundK = 608;
 
 class Conformance : public DeviceTest {
  protected:
@@ -104,28 +106,47 @@ TEST_P(Conformance, EveryEncodingMeetsItsBounds) {
 
 TEST_P(Conformance, EveryEncodingIsExactOnSmallIntegers) {
   for (const Corner& corner : corners_to_test()) {
-    judge_.load(synthesize(corner, kN, kK, Fill::kExact).tensor());
+    judge_.load(synthesize(corner, kN, kRoundK, Fill::kExact).tensor());
     for (const char* format : kInputFormats) {
-      for (const std::int64_t m : {1, 35}) multiply_exactly(m, kK, format);
+      for (const std::int64_t m : {1, 35}) multiply_exactly(m, kRoundK, format);
     }
     // Other weights may be rounded to int8 along with x.
     const Encoding& encoding = corner.encoding;
     if (encoding.values == Values::kInteger || encoding.table[0] == -127) {
-      multiply_losslessly(1, kK, "f16");
-      multiply_losslessly(35, kK, "f32");
+      multiply_losslessly(1, kRoundK, "f16");
+      multiply_losslessly(35, kRoundK, "f32");
     }
+  }
+}
+
+// Under `kFp8` the weights may be rounded to E4M3 too, which these are not changed by.
+TEST_P(Conformance, Fp8IsExactOnValuesThatE4m3Holds) {
+  const Tensor codes = empty({kN, kK}, "f8_e4m3");
+  copy(codes, whole_input(kN, kK).as("f32"));
+  for (const Tensor& weights :
+       {synthesize(common_corner(), kN, kK, Fill::kExact).tensor(), codes}) {
+    judge_.load(weights);
     judge_.multiply({lossless_fp8_input(35, kK).as("bf16"), kFp8, Demand::kF32Bound, true});
   }
+}
+
+TEST_P(Conformance, Fp8KeepsItsBoundWithOutlierChannelsAndOverALongK) {
+  constexpr std::int64_t kLongK = 28672;
+  judge_.load(quantize(bell_input(16, kLongK).as("f32"), "int4g128"));
+  Input x = bell_input(4, kLongK);
+  judge_.multiply({x.as("f16"), kFp8});
+  for (std::size_t index = 0; index < x.values.size(); index += 448) x.values[index] *= 100;
+  judge_.multiply({x.as("f16"), kFp8});
 }
 
 TEST_P(Conformance, ScalesMayLeaveTheRangeOfF16) {
   for (const Corner& corner : corners_to_test()) {
     for (const Fill fill : {Fill::kTiny, Fill::kHuge, Fill::kMixed}) {
-      const Synthetic weights = synthesize(corner, 24, kK, fill);
+      const Synthetic weights = synthesize(corner, 24, kRoundK, fill);
       judge_.load(weights.tensor());
       judge_.dequantize("f32");
       // With x zero under the huge weights, the tiny ones are all of the result.
-      const Input x = bell_input(fill == Fill::kHuge ? 18 : 5, kK).with_zeros(weights.is_huge);
+      const Input x = bell_input(fill == Fill::kHuge ? 18 : 5, kRoundK).with_zeros(weights.is_huge);
       for (const char* format : kInputFormats) {
         judge_.multiply({.x = x.as(format), .is_output_wide = true});
       }

@@ -162,7 +162,7 @@ class Product {
     options_.accumulate = dice_.one_in(4);
     options_.batch_invariant = dice_.one_in(8);
     options_.overlap = !dice_.one_in(4);
-    is_lossless_ = weights_.is_exact &&
+    is_lossless_ = weights_.is_exact && options_.activations != Activations::kFp8 &&
                    (options_.activations != Activations::kInt8 || weights_.is_exact_as_int8);
     description_ +=
         fmt::format("activations={} gate={}{}{}{}", static_cast<int>(options_.activations),
@@ -199,12 +199,12 @@ class Product {
     return is_view ? x.broadcast(shape) : x;
   }
 
-  /// Beside exact weights, values that 8-bit activations keep whatever its blocks are.
+  /// Beside exact weights, values that int8 activations keep whatever their blocks are.
   float draw_input() {
     if (!is_lossless_) return dice_.bell();
     const float sign = dice_.sign();
     if (options_.activations == Activations::kInt8) return sign * 127;
-    return sign * dice_.between(1, options_.activations == Activations::kFp8 ? 2 : 4);
+    return sign * dice_.between(1, 4);
   }
 
   void draw_experts(const Extents& shape, int count) {

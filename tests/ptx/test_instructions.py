@@ -39,6 +39,8 @@ CASES = [(name, "ptx::shr(a, n)", [shr]) for shr, names in SHR.items() for name 
     ("int", "ptx::dp4a(a, n, b)", ["dp4a.s32.u32"]),
     ("float", "ptx::ex2_approx(a)", ["ex2.approx.ftz.f32"]),
     ("char*", "(ptx::prefetch_l2(a), n)", ["prefetch.global.L2"]),
+    ("unsigned long*", "(ptx::ld_acquire_gpu(a), a)", ["ld.acquire.gpu.global.b64"]),
+    ("unsigned long*", "(ptx::st_release_gpu(a, n), a)", ["st.release.gpu.global.b64"]),
     ("float", "pack_pair<bfloat16_t>(a, b)", ["cvt.rn.bf16x2.f32"]),
     ("Pair<half_t>", "subtile::fma(a, b, a)", ["fma.rn.f16x2"]),
     ("Pair<bfloat16_t>", "multiply(a, b)", ["mul.rn.bf16x2"]),
@@ -77,7 +79,7 @@ def kernels(tmp_path_factory):
     """The instructions of each kernel, by its name."""
     if shutil.which("nvcc") is None:
         pytest.skip("no nvcc")
-    headers = ["core.hpp", "ptx.hpp", "ptx/ex2.cuh", "ptx/prefetch.cuh"]
+    headers = ["core.hpp", "ptx.hpp", "ptx/ex2.cuh", "ptx/ld_st.cuh", "ptx/prefetch.cuh"]
     source = "".join(f"#include <subtile/{header}>\n" for header in headers)
     source += "using namespace subtile;\n"
     for i, (operand, expression, _) in enumerate(CASES):

@@ -64,7 +64,9 @@ Offsets read_integer_header(const DecodeParams& params, const Chunk& chunk, Quan
 }
 
 template <class Dot>
-concept CanAddParted = requires { &Dot::add_parted; };
+concept CanAddParted = requires {
+  &Dot::add_parted;
+};
 
 /// Makes a microkernel take its vec4s in pairs, through `add_parted`.
 struct PartedDot : SignedDot {};

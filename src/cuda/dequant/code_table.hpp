@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include <subtile/core/array.hpp>
 #include <subtile/numeric/pair.hpp>
@@ -55,11 +56,20 @@ struct ByteTables {
   }
 };
 
+/// A codebook's points in the activations' type, each `copies` times in a row. Copies that fill
+/// 128 bytes let all of a warp's lanes read from shared memory without a bank conflict.
+struct PointTable {
+  const std::byte* points;
+  std::uint32_t copies = 1;
+};
+
 /// An encoding's table in the activations' type. bf16x3 products use every part, which add up to
 /// the exact values; the others use the first.
 struct CodeTable {
   ByteTables parts[kBf16Parts];
   int part_count;
+  /// In global memory, if the encoding has a codebook.
+  PointTable codebook;
 
   template <class T, int Bits>
   SUBTILE_HOST_DEVICE StepValues<T> look_up(std::uint32_t codes) const {
@@ -67,10 +77,21 @@ struct CodeTable {
   }
 };
 
-/// An encoding's table in type T, in `parts` parts at most. Only bf16 can be split.
+/// A codebook's points in type T, which holds them exactly.
 template <class T>
-CodeTable make_code_table(const Encoding& encoding, int parts) {
-  CodeTable table{{}, 1};
+std::vector<T> points_as(Codebook codebook) {
+  std::vector<T> points;
+  if (codebook == Codebook::kNone) return points;
+  for (const std::int8_t weight : weights_of(codebook))
+    points.emplace_back(static_cast<float>(weight));
+  return points;
+}
+
+/// An encoding's table in type T, in `parts` parts at most. Only bf16 can be split. `points` is its
+/// codebook in that type, or null.
+template <class T>
+CodeTable make_code_table(const Encoding& encoding, int parts, const T* points) {
+  CodeTable table{{}, 1, {reinterpret_cast<const std::byte*>(points)}};
   for (int code = 0; code < 16; ++code) {
     const Array<bfloat16_t, kBf16Parts> split = split_bf16x3(encoding.table[code]);
     for (int part = 0; part < parts; ++part) {

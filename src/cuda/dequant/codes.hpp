@@ -10,76 +10,11 @@
 #include <subtile/numeric/float_fields.hpp>
 #include <subtile/numeric/integer_fields.hpp>
 #include <subtile/numeric/pair.hpp>
-#ifdef __CUDACC__
-#include <subtile/ptx/ld_shared.cuh>
-#endif
 
 #include "cuda/dequant/code_table.hpp"
-#include "cuda/layout/layout.hpp"
+#include "cuda/dequant/plane_reader.hpp"
 
 namespace subtile::cuda {
-
-/// One load of 2 or 4 words from a stage. Left to itself, nvcc splits it into a load for each word
-/// and moves those to their uses, which makes four times the trips to shared memory.
-template <int Count>
-SUBTILE_HOST_DEVICE inline Array<std::uint32_t, Count> load_words(const std::byte* address) {
-#ifdef __CUDA_ARCH__
-  return ptx::ld_shared<Count>(address);
-#else
-  return *reinterpret_cast<const Array<std::uint32_t, Count>*>(address);
-#endif
-}
-
-/// A lane's words of one plane, at most eight at a time so that wide codes fit in registers.
-template <int Width>
-class PlaneReader {
- public:
-  SUBTILE_HOST_DEVICE PlaneReader(const std::byte* plane, int lane)
-      : start_(plane + Plane{Width}.byte_of_word(lane, 0)) {}
-
-  /// Steps must come in order.
-  SUBTILE_HOST_DEVICE void fetch(int step) {
-    const int first = step * Width / 4;
-    if (step * Width % (4 * kHeld) != 0) return;
-    SUBTILE_UNROLL
-    for (int i = 0; i < kHeld / kVector; ++i) {
-      const auto words =
-          load_words<kVector>(start_ + Plane{Width}.byte_of_word(0, first + i * kVector));
-      SUBTILE_UNROLL
-      for (int j = 0; j < kVector; ++j) held_[i * kVector + j] = words[j];
-    }
-  }
-
-  /// The step's `index`-th word. In a plane of up to four bits, its fields start each nibble.
-  SUBTILE_HOST_DEVICE std::uint32_t word(int step, int index = 0) const {
-    return raw_word(step, index) >> field_start(step);
-  }
-
-  /// The word of such a plane, with the fields that start at `from` in each nibble moved to `to`.
-  SUBTILE_HOST_DEVICE std::uint32_t moved(int step, int from, int to) const {
-    const int distance = to - from - field_start(step);
-    return distance >= 0 ? raw_word(step, 0) << distance : raw_word(step, 0) >> -distance;
-  }
-
- private:
-  static constexpr int kVector = Plane{Width}.vector_words();
-  static constexpr int kHeld = Plane{Width}.lane_words() < 8 ? Plane{Width}.lane_words() : 8;
-
-  SUBTILE_HOST_DEVICE static constexpr int field_start(int step) { return step * Width % 4; }
-  SUBTILE_HOST_DEVICE std::uint32_t raw_word(int step, int index) const {
-    return held_[(step * Width / 4 + index) % kHeld];
-  }
-
-  const std::byte* start_;
-  std::uint32_t held_[kHeld];
-};
-
-template <>
-class PlaneReader<0> {
- public:
-  SUBTILE_HOST_DEVICE PlaneReader(const std::byte*, int) {}
-  SUBTILE_HOST_DEVICE void fetch(int) {}
-};
 
 /// Where `CodeReader::subnormals` puts the first row's codes; the second row's are a nibble higher.
 /// A float's bits count evenly up to the end of its first binade, which is 11 bits for f16 and 8
@@ -94,11 +29,12 @@ inline constexpr int kSubnormalExponent = 1 - T::kBias - T::kMantissaBits + kSub
 /// Stands for a zero that is known only at run time.
 inline constexpr int kAnyZero = -1;
 
-template <Values Kind, int Bits, int Zero>
+template <Values Kind, int Bits, int Zero, Arrangement Lanes>
 class CodeReader {
  public:
-  SUBTILE_HOST_DEVICE CodeReader(const std::byte* slice, int lane)
-      : low_(slice, lane), high_(slice + Plane{kLowBits}.bytes(), lane) {}
+  SUBTILE_HOST_DEVICE CodeReader(const Layout& layout, const SlicePlace& place)
+      : low_(place.codes(layout), place),
+        high_(place.codes(layout) + Plane{kLowBits}.bytes(), place) {}
 
   /// Call for each step in order, before reading its values.
   SUBTILE_HOST_DEVICE void fetch(int step) {
@@ -210,8 +146,8 @@ class CodeReader {
             fields<T, 0, 0>(row0 >> 8, zeros), fields<T, kSecondRowAt, 1>(row1 >> 8, zeros)};
   }
 
-  PlaneReader<kLowBits> low_;
-  PlaneReader<kHighBits> high_;
+  PlaneReader<kLowBits, Lanes> low_;
+  PlaneReader<kHighBits, Lanes> high_;
 };
 
 }  // namespace subtile::cuda

@@ -8,14 +8,16 @@
 #include <subtile/tile/fragment.hpp>
 
 #include "cuda/dequant/codes.hpp"
+#include "cuda/dequant/codeword_reader.hpp"
 #include "cuda/dequant/decoders.hpp"
 #include "cuda/layout/load_params.hpp"
 
 namespace subtile::cuda {
 
 /// The compile-time facts of one of `Decoders`.
-template <class Kind>
+template <class Kind, Arrangement Lanes = Arrangement::kStriped>
 struct DecoderTraits {
+  static constexpr bool kIsBlocked = Lanes == Arrangement::kBlocked;
   static constexpr bool kIsFixed = Kind::kValue.is_fixed;
   static constexpr Values kValues = Kind::kValue.layout.values;
   static constexpr int kBits = Kind::kValue.layout.bits;
@@ -23,15 +25,21 @@ struct DecoderTraits {
   static constexpr int kGroupsShift = kIsDense ? 0 : Kind::kValue.layout.groups_shift;
   static constexpr int kGroups = 1 << kGroupsShift;
   static constexpr int kStepsInGroup = kStepsInSlice / kGroups;
-  static constexpr int kCodeBytes = Kind::kValue.layout.scales_start;
+  /// The bytes that a tile's codes take at least.
+  static constexpr int kCodeBytes =
+      kValues == Values::kCodebook ? Plane::kRoundBytes : Kind::kValue.layout.scales_start;
   /// How many bf16 parts the exact `T[code] − zero` may need.
   static constexpr int kMostParts = kValues == Values::kTable || kValues == Values::kF32 ? 3
                                     : kValues == Values::kF16                            ? 2
                                                                                          : 1;
-  using Codes = CodeReader<kValues, kBits,
-                           kIsFixed && Kind::kValue.layout.offsets != Offsets::kZeroPoints
-                               ? constant_zero(Kind::kValue.layout)
-                               : kAnyZero>;
+  static constexpr int kZero = kIsFixed && Kind::kValue.layout.offsets != Offsets::kZeroPoints
+                                   ? constant_zero(Kind::kValue.layout)
+                                   : kAnyZero;
+  using Codes =
+      std::conditional_t<kValues == Values::kCodebook,
+                         CodewordReader<Kind::kValue.layout.codewords.parts,
+                                        Kind::kValue.layout.codewords.sign_bytes != 0, Lanes>,
+                         CodeReader<kValues, kBits, kZero, Lanes>>;
   using Stored = std::conditional_t<kValues == Values::kF16, half_t,
                                     std::conditional_t<kBits == 16, bfloat16_t, float>>;
 
@@ -41,22 +49,16 @@ struct DecoderTraits {
     if constexpr (kIsFixed) return kKnown;
     Layout layout = given;
     layout.bits = kKnown.bits;
-    layout.slice_bytes = kKnown.slice_bytes;
-    layout.scales_start = kKnown.scales_start;
+    layout.values = kKnown.values;
+    layout.codewords.parts = kKnown.codewords.parts;
+    if constexpr (kValues == Values::kCodebook) {
+      layout.superblock_bytes = kKnown.superblock_bytes;
+    } else {
+      layout.slice_bytes = kKnown.slice_bytes;
+      layout.scales_start = kKnown.scales_start;
+    }
     if constexpr (kValues != Values::kInteger) layout.offsets = Offsets::kNone;
     return layout;
-  }
-};
-
-/// Where a decoder works: one lane's view of one slice of a tile.
-struct SlicePlace {
-  TileView view;
-  int slice;
-  int lane;
-
-  SUBTILE_HOST_DEVICE int row() const { return slice * Step::kH + first_row_of_lane(lane); }
-  SUBTILE_HOST_DEVICE const std::byte* codes(const Layout& layout) const {
-    return view.tile + slice * layout.slice_bytes;
   }
 };
 
@@ -74,7 +76,7 @@ SUBTILE_HOST_DEVICE inline float power_of_two(int exponent) {
 }
 
 /// The parameters of a slice's groups. The four lanes of a quad have the same two rows, so each
-/// reads a quarter of the groups, and they pass them round by shuffles.
+/// reads a quarter of the groups. In the striped arrangement they pass them round by shuffles.
 template <class Traits, class Params>
 class QuadParams {
  public:
@@ -82,7 +84,7 @@ class QuadParams {
   template <class Convert>
   SUBTILE_HOST_DEVICE QuadParams(const Layout& layout, const SlicePlace& place, const RowPair& gain,
                                  Convert convert) {
-    const int first = (place.lane & (kSharers - 1)) * kOwn;
+    const int first = first_group(place.lane);
     if constexpr (Traits::kIsDense) {
       own_[0] = convert({{1, 1}, {}});
     } else if constexpr (Traits::kIsFixed) {
@@ -102,11 +104,18 @@ class QuadParams {
   template <class Load>
   SUBTILE_HOST_DEVICE QuadParams(int lane, Load load) {
     SUBTILE_UNROLL
-    for (int i = 0; i < kOwn; ++i) own_[i] = load((lane & (kSharers - 1)) * kOwn, i);
+    for (int i = 0; i < kOwn; ++i) own_[i] = load(first_group(lane), i);
+  }
+
+  /// Whether a step's parameters may differ from those of the step that was decoded before it.
+  SUBTILE_HOST_DEVICE static constexpr bool change_at(int step) {
+    return Traits::kIsBlocked || step % Traits::kStepsInGroup == 0;
   }
 
   /// The whole warp calls this together.
-  SUBTILE_HOST_DEVICE Params get(int group) const {
+  SUBTILE_HOST_DEVICE Params of_step(int step) const {
+    if constexpr (Traits::kIsBlocked) return own_[step % kOwn];
+    const int group = step / Traits::kStepsInGroup;
     using Words = Array<std::uint32_t, sizeof(Params) / 4>;
     auto words = bit_cast<Words>(own_[group % kOwn]);
 #ifdef __CUDA_ARCH__
@@ -122,11 +131,17 @@ class QuadParams {
 
  private:
 #ifdef __CUDA_ARCH__
-  static constexpr int kSharers = Traits::kGroups < 4 ? Traits::kGroups : 4;
+  static constexpr bool kIsDealt = true;
 #else
-  static constexpr int kSharers = 1;  // A lane on the host reads every group itself.
+  // The host has no shuffles, so there a striped lane reads every group itself.
+  static constexpr bool kIsDealt = Traits::kIsBlocked;
 #endif
+  static constexpr int kSharers = !kIsDealt ? 1 : Traits::kGroups < 4 ? Traits::kGroups : 4;
   static constexpr int kOwn = Traits::kGroups / kSharers;
+
+  SUBTILE_HOST_DEVICE static int first_group(int lane) {
+    return Traits::kIsBlocked ? (lane & 3) * Traits::kGroups >> 2 : (lane & (kSharers - 1)) * kOwn;
+  }
 
   std::array<Params, kOwn> own_;
 };

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include <subtile/device.hpp>
 
-#include "cuda/layout/device_weights.hpp"
+#include "cuda/layout/weight_at.hpp"
 
 namespace subtile::cuda {
 
@@ -14,7 +13,7 @@ namespace subtile::cuda {
 struct Dequantization {
   Geometry geometry;
   WeightArrays weights;
-  std::array<float, 16> table;
+  ExactTable table;
   const std::int32_t* column_sources;  ///< As in `LoweredMatrix`, or null.
   std::int64_t source_columns;
   std::byte* target;

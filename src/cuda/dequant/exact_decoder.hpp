@@ -16,7 +16,7 @@ class ExactDecoder {
   SUBTILE_HOST_DEVICE static Gains gains(Exponents) { return {}; }
 
   SUBTILE_HOST_DEVICE ExactDecoder(const Layout& layout, const SlicePlace& place)
-      : codes_(place.codes(layout), place.lane),
+      : codes_(layout, place),
         params_(layout, place, {1, 1}, [](const GroupParams& params) { return params; }),
         zero_(biased_zeros(constant_zero(layout), constant_zero(layout))),
         has_zero_points_(layout.offsets == Offsets::kZeroPoints) {}
@@ -28,16 +28,15 @@ class ExactDecoder {
   /// Steps must come in order, and the whole warp calls this together.
   SUBTILE_HOST_DEVICE void enter(int step) {
     codes_.fetch(step);
-    if (step % Traits::kStepsInGroup != 0) return;
-    group_ = params_.get(step / Traits::kStepsInGroup);
+    if (!params_.change_at(step)) return;
+    group_ = params_.of_step(step);
     if (has_zero_points_) zero_ = biased_zeros(group_.offset[0], group_.offset[1]);
   }
 
   /// The parameters of the step last entered.
   SUBTILE_HOST_DEVICE const GroupParams& params() const { return group_; }
 
-  SUBTILE_HOST_DEVICE FragmentA<bfloat16_t> decode(int step, int part,
-                                                   const CodeTable& table) const {
+  SUBTILE_HOST_DEVICE FragmentA<bfloat16_t> decode(int step, int part, const CodeTable& table) {
     StepValues<bfloat16_t> values;
     if constexpr (Traits::kIsDense) {
       SUBTILE_UNROLL
@@ -49,6 +48,8 @@ class ExactDecoder {
           values[i] = {split_bf16x3(stored[0])[part], split_bf16x3(stored[1])[part]};
         }
       }
+    } else if constexpr (Traits::kValues == Values::kCodebook) {
+      values = codes_.values(step, zero_, table);
     } else {
       values = codes_.values(step, zero_, table.parts[part]);
     }

@@ -17,9 +17,9 @@ SUBTILE_HOST_DEVICE inline Pair<T> of_row(Pair<T> pair, int row) {
 }
 
 /// Decodes in two operations a register: the exact `T[code] − zero`, and then its scaling.
-template <class Kind, class T>
+template <class Kind, class T, Arrangement Lanes = Arrangement::kStriped>
 class TwoStepDecoder {
-  using Traits = DecoderTraits<Kind>;
+  using Traits = DecoderTraits<Kind, Lanes>;
   static constexpr bool kHasOffsets = Traits::kIsFixed
                                           ? Kind::kValue.layout.offsets != Offsets::kNone
                                           : Traits::kValues == Values::kInteger;
@@ -29,8 +29,8 @@ class TwoStepDecoder {
  public:
   /// Whether the power of two of a small factor should go into the gain. A bf16 x reaches the top
   /// of f32's range, so sums that are yet to be scaled down could overflow.
-  static constexpr bool kTakesFactors =
-      !std::is_same_v<T, half_t> && !Traits::kIsDense && !Traits::kIsFixed;
+  static constexpr bool kTakesFactors = !std::is_same_v<T, half_t> && !Traits::kIsDense &&
+                                        (!Traits::kIsFixed || Traits::kValues != Values::kInteger);
 
   SUBTILE_HOST_DEVICE static Gains gains(Exponents exponents) {
     if constexpr (!std::is_same_v<T, half_t>) return {};
@@ -40,7 +40,7 @@ class TwoStepDecoder {
 
   SUBTILE_HOST_DEVICE TwoStepDecoder(const Layout& layout, const SlicePlace& place,
                                      const RowPair& gain)
-      : codes_(place.codes(layout), place.lane),
+      : codes_(layout, place),
         params_(layout, place, gain,
                 [&](const GroupParams& params) {
                   Params packed{};
@@ -73,7 +73,7 @@ class TwoStepDecoder {
         }
       }
     } else {
-      if (step % Traits::kStepsInGroup == 0) enter_group(step / Traits::kStepsInGroup);
+      if (params_.change_at(step)) enter_group(params_.of_step(step));
       const StepValues<T> values = codes_.values(step, zero_, table);
       SUBTILE_UNROLL
       for (int i = 0; i < 4; ++i) {
@@ -90,8 +90,7 @@ class TwoStepDecoder {
     return Traits::Codes::template biased_zeros<T>(first, second);
   }
 
-  SUBTILE_HOST_DEVICE void enter_group(int group) {
-    const Params params = params_.get(group);
+  SUBTILE_HOST_DEVICE void enter_group(const Params& params) {
     scale_ = params[0];
     if constexpr (kHasOffsets) {
       zero_ = has_zero_points_ ? params[1] : zero_;
@@ -115,11 +114,14 @@ class TwoStepDecoder {
 /// A masked code is a tiny subnormal, so the scale is raised to the top of T's range and the weight
 /// still comes out small. In f16 that leaves less room below: see `RowRange::fits_one_step`. The
 /// bias of a constant zero is a power of two times the scale, so such weights are rounded once.
-template <class Kind, class T>
+template <class Kind, class T, Arrangement Lanes = Arrangement::kStriped>
 class OneStepDecoder {
-  using Traits = DecoderTraits<Kind>;
+  using Traits = DecoderTraits<Kind, Lanes>;
   using Params = Array<Pair<T>, 2>;  // The scale and the bias.
   static constexpr int kZero = constant_zero(Kind::kValue.layout);
+  static constexpr bool kHasGroupForEachParity = Traits::kBits == 2 && Traits::kStepsInGroup == 1;
+  static constexpr std::uint32_t kQuarters = 0x00010001U * T(0.25F).bits();
+  static constexpr std::uint32_t kHalves = 0x00010001U * T(0.5F).bits();
   /// The bits of a masked code of 1, in the first row and in the second.
   static constexpr std::uint32_t kOnes = 0x00100001U << kSubnormalPosition<T>;
   /// A row's exponent puts its weights below 2^15, and so its scales below 2^(15 − bits). This
@@ -149,8 +151,8 @@ class OneStepDecoder {
 
   SUBTILE_HOST_DEVICE OneStepDecoder(const Layout& layout, const SlicePlace& place,
                                      const RowPair& gain)
-      : codes_(place.codes(layout), place.lane), params_(place.lane, [&](int first, int i) {
-          if constexpr (Traits::kBits == 2)
+      : codes_(layout, place), params_(place.lane, [&](int first, int i) {
+          if constexpr (kHasGroupForEachParity)
             return load_two_bit(layout, place, gain, first, i);
           else
             return load_centred(layout, place, gain, first + i);
@@ -160,13 +162,16 @@ class OneStepDecoder {
   template <class Table>
   SUBTILE_HOST_DEVICE FragmentA<T> decode(int step, const Table&) {
     codes_.fetch(step);
-    if (step % Traits::kStepsInGroup == 0) group_ = params_.get(step / Traits::kStepsInGroup);
+    if (params_.change_at(step)) group_ = params_.of_step(step);
+    // Two-bit codes of an odd step come out four times as large.
+    const bool is_raised = Traits::kBits == 2 && !kHasGroupForEachParity && step % 2 != 0;
+    const Pair<T> scale = is_raised ? multiply(group_[0], pair_from_bits<T>(kQuarters)) : group_[0];
     const StepValues<T> codes = codes_.template subnormals<T>(step);
     FragmentA<T> weights;
     SUBTILE_UNROLL
     for (int i = 0; i < 4; ++i) {
       weights.registers[i] =
-          pair_bits(fma(codes[i], of_row(group_[0], i % 2), of_row(group_[1], i % 2)));
+          pair_bits(fma(codes[i], of_row(scale, i % 2), of_row(group_[1], i % 2)));
     }
     return weights;
   }
@@ -202,16 +207,15 @@ class OneStepDecoder {
     // The codes of an odd step come out four times as large.
     const float raise = i % 2 == 0 ? 1 : 4;
     const RowPair exact = nibbles_of_rows<0>(word, i % 2) * (d * RowPair{1 / raise, 1 / raise});
+    const RowPair bias = nibbles_of_rows<4>(word, i % 2) * dmin;
     const Pair<T> scale = pack_pair<T>(exact[0], exact[1]);
-    RowPair bias = nibbles_of_rows<4>(word, i % 2) * dmin;
-    // In bf16 the scale's rounding is large enough to show under an x with a mean, so the bias
-    // takes it back at the middle of the codes.
-    if constexpr (!std::is_same_v<T, half_t>) {
-      SUBTILE_UNROLL
-      for (int row = 0; row < 2; ++row)
-        bias[row] += 1.5F * raise * ones[row] * (exact[row] - scale[row]);
-    }
-    return {scale, pack_pair<T>(bias[0], bias[1])};
+    if constexpr (std::is_same_v<T, half_t>) return {scale, pack_pair<T>(bias[0], bias[1])};
+    // In bf16 the scale's rounding is large enough to show under an x with a mean. So the bias goes
+    // to the middle of the codes with the exact scale, and comes back with the rounded one.
+    const auto middle = [&](int row) { return bias[row] + 1.5F * raise * ones[row] * exact[row]; };
+    const Pair<T> half_scale = i % 2 == 0 ? multiply(scale, pair_from_bits<T>(kHalves)) : scale;
+    const Pair<T> back = pair_from_bits<T>(kOnes * (i % 2 == 0 ? 3 : 6) | 0x80008000);
+    return {scale, fma(half_scale, back, pack_pair<T>(middle(0), middle(1)))};
   }
 
   /// The nibble at bit `At` of each row's byte, for the first or the second `group` of such a word.
@@ -227,8 +231,9 @@ class OneStepDecoder {
 };
 
 /// Gives whole weights, rounded to T and times their rows' gains, for f16 and bf16 activations.
-template <class Kind, class T>
-using RoundedDecoder = std::conditional_t<Kind::kValue.is_one_step(), OneStepDecoder<Kind, T>,
-                                          TwoStepDecoder<Kind, T>>;
+template <class Kind, class T, Arrangement Lanes = Arrangement::kStriped>
+using RoundedDecoder =
+    std::conditional_t<Kind::kValue.is_one_step(), OneStepDecoder<Kind, T, Lanes>,
+                       TwoStepDecoder<Kind, T, Lanes>>;
 
 }  // namespace subtile::cuda

@@ -7,6 +7,11 @@ namespace subtile::cuda {
 /// The bytes of an m16n8 accumulator, which is the unit that warps exchange under split-K.
 inline constexpr int kSumsBytes = Step::kH * 8 * 4;
 
+/// The workspace in which a warp hands on so many accumulators under stream-K, after their flag.
+SUBTILE_HOST_DEVICE constexpr unsigned stream_k_slot_bytes(int count) {
+  return 128 + count * kSumsBytes;
+}
+
 /// What a block is told at run time of its own shape and pipeline.
 struct BlockConfig {
   /// The warps that have different rows, and those that share rows and divide k between them.
@@ -27,7 +32,7 @@ struct BlockConfig {
   bool defers_wait;
   /// Whether no other block reads the same weights soon, so that L2 need not keep them.
   bool reads_weights_once;
-  /// Whether sums go straight from registers to y. Only then may a block be persistent.
+  /// Whether sums go straight from registers to y. Only then may a `wgmma` block be persistent.
   bool stores_directly;
 };
 

@@ -3,9 +3,11 @@
 
 #include "cuda/gemm/kernel_table.cuh"
 #include "cuda/gemm/mainloop/dgrad.cuh"
+#include "cuda/gemm/mainloop/ldg.cuh"
 #include "cuda/gemm/mainloop/mma.cuh"
-#include "cuda/gemm/mainloop/wgmma_a16.cuh"
 #include "cuda/gemm/mainloop/wgmma_a8.cuh"
+#include "cuda/gemm/mainloop/wgmma_bf16x3.cuh"
+#include "cuda/gemm/mainloop/wgmma_rounded.cuh"
 #include "cuda/gemm/prologue/dense_transpose.cuh"
 
 namespace subtile::cuda {
@@ -13,7 +15,7 @@ namespace subtile::cuda {
 /// The launch bounds that give a config's threads their registers.
 template <class KernelConfig, class Kind>
 struct Bounds {
-  // A kind of 8-bit product is no `Decoder`, and its config has the same registers for any.
+  // A kind of int8 product is no `Decoder`, and its config has the same registers for any.
   static constexpr Decoder kDecoder = [] {
     if constexpr (KernelConfig::kValue.mainloop == Mainloop::kWgmmaA8)
       return Decoder{};
@@ -26,7 +28,7 @@ struct Bounds {
                                  kThreads;
 };
 
-/// `Kind` is one of `Decoders`, or for 8-bit activations of `A8Kinds`. `T` is x's type.
+/// `Kind` is one of `Decoders`, or for int8 activations of `A8Kinds`. `T` is x's type.
 template <class KernelConfig, class Kind, class T>
 __global__ void __launch_bounds__((Bounds<KernelConfig, Kind>::kThreads),
                                   (Bounds<KernelConfig, Kind>::kBlocks))
@@ -37,10 +39,14 @@ __global__ void __launch_bounds__((Bounds<KernelConfig, Kind>::kThreads),
     return;
   } else if constexpr (kConfig.is_dgrad()) {
     DgradMainloop<KernelConfig, Kind, T>::run(arguments, x);
-  } else if constexpr (kConfig.mainloop == Mainloop::kWgmma) {
-    WgmmaMainloop<KernelConfig, A16Product<KernelConfig, Kind, T>>::run(arguments, x);
+  } else if constexpr (kConfig.mainloop == Mainloop::kWgmmaBf16x3) {
+    WgmmaMainloop<KernelConfig, Bf16x3WgmmaProduct<KernelConfig, Kind>>::run(arguments, x);
   } else if constexpr (kConfig.mainloop == Mainloop::kWgmmaA8) {
     WgmmaMainloop<KernelConfig, A8Product<KernelConfig, Kind>>::run(arguments, x);
+  } else if constexpr (kConfig.is_warp_specialized()) {
+    WgmmaMainloop<KernelConfig, RoundedWgmmaProduct<KernelConfig, Kind, T>>::run(arguments, x);
+  } else if constexpr (kConfig.mainloop == Mainloop::kLdg) {
+    LdgMainloop<KernelConfig, Kind, T>::run(arguments, x);
   } else {
     MmaMainloop<KernelConfig, Kind, T>::run(arguments, x);
   }
@@ -53,9 +59,10 @@ GemmKernel find_kernel() {
   constexpr Config kConfig = KernelConfig::kValue;
   if constexpr (!kConfig.serves(Kind::kValue) || kConfig.mainloop == Mainloop::kWgmmaA8) {
     return nullptr;
+  } else if constexpr (kConfig.mainloop == Mainloop::kWgmmaFp8) {
+    return gemm<KernelConfig, Kind, float_e4m3_t>;
   } else {
-    return gemm<KernelConfig, Kind,
-                std::conditional_t<kConfig.mainloop == Mainloop::kBf16x3, bfloat16_t, T>>;
+    return gemm<KernelConfig, Kind, std::conditional_t<kConfig.is_bf16x3(), bfloat16_t, T>>;
   }
 }
 
@@ -69,7 +76,7 @@ DecoderKernels kernels_of(TypeList<KernelConfigs...>) {
 
 template <class... Kinds>
 std::array<GemmKernel, sizeof...(Kinds)> a8_kernels(TypeList<Kinds...>) {
-  return {gemm<A8Wgmma128, Kinds, typename A8Decoder<Kinds>::Element>...};
+  return {gemm<A8Wgmma128, Kinds, std::int8_t>...};
 }
 
 template <int Index>

@@ -23,8 +23,10 @@ struct GemmProblem {
   Real input = Real::kF16;
   /// Whether 16-bit weights would lose precision: x is f32, or the weights exceed f16's range.
   bool needs_bf16x3 = false;
-  /// An index into `kA8Kinds`, if the caller and the weights allow 8-bit activations.
+  /// An index into `kA8Kinds`, if the caller and the weights allow int8 activations.
   std::optional<int> a8_kind;
+  /// Whether they allow both x and the weights to be rounded to E4M3.
+  bool allows_fp8 = false;
   /// Zero unless the weights are a stack of experts.
   int experts = 0;
   /// Zero, or the experts of a token if the product also sums them under their routing weights.
@@ -37,6 +39,10 @@ struct GemmProblem {
   /// Whether the launch may overlap the stream's previous kernel.
   bool uses_pdl = false;
   bool has_residual = false;
+  /// Whether the tokens must be sorted by expert, since two products share that sort.
+  bool shares_sort = false;
+  /// As in `Problem`.
+  bool spares_workspace = false;
 
   bool is_transposed() const { return transposed_columns != 0; }
   /// The most experts that it reads, or 1.

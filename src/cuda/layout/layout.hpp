@@ -7,7 +7,8 @@
 //     codes of slice 0 | codes of slice 1 | scales | offsets
 //
 // where a slice is the 16 rows of one tensor core operand. Its codes lie in bit planes, in the
-// order in which a warp's lanes need them, so each lane takes its share in a few 16-byte loads.
+// order in which a warp's lanes need them, so each lane takes its share in a few 16-byte loads. A
+// vector codebook's slices are as in `codeword_planes.hpp`.
 //
 // The d and dmin of two-level scales span two tiles. They are stored once, between the two, so
 // that a loader gets either tile and its superblock's parameters in one contiguous copy:
@@ -23,6 +24,7 @@
 #include <subtile/core/shape.hpp>
 
 #include "base/arithmetic.hpp"
+#include "cuda/layout/codeword_planes.hpp"
 #include "cuda/layout/scale_field.hpp"
 #include "formats/encoding.hpp"
 
@@ -46,18 +48,46 @@ inline constexpr int kLaneCodesInStep = ShapeCount<Step>::kCount / kWarpSize;
 SUBTILE_HOST_DEVICE constexpr int first_row_of_lane(int lane) { return lane >> 2 << 1; }
 
 /// Where a code lies within one plane of a slice. Each lane has a stream of bits there.
+///
+/// Planes of 2 and 4 bits are made of 16-byte chunks, each the same word of a quad's four lanes:
+///
+///                 lane 0   lane 1   lane 2   lane 3
+///     quarter 0 [ word 0 | word 0 | word 0 | word 0 ]
+///     quarter 1 [ word 1 | word 1 | word 1 | word 1 ]    with 4 bits, words 2t and 2t + 1 are in
+///     quarter 2 [ word 2 | word 2 | word 2 | word 2 ]    quarter t of two rounds
+///     quarter 3 [ word 3 | word 3 | word 3 | word 3 ]
+///
+/// `ldmatrix` gives each lane its column of that, and a plain load gives it a row, which is whole
+/// steps. In other planes a vector holds words of one lane.
 struct Plane {
+  static constexpr int kRoundBytes = kWarpSize * 16;
+
   int width;  ///< Bits of each code that the plane holds: 1, 2, 4, 8, 16 or 32.
 
   SUBTILE_HOST_DEVICE constexpr int lane_words() const {
     return kStepsInSlice * kLaneCodesInStep * width / 32;
   }
   SUBTILE_HOST_DEVICE constexpr int bytes() const { return lane_words() * 4 * kWarpSize; }
-  /// The words of one load. The lanes' vectors are interleaved, so loads have no bank conflicts.
+  SUBTILE_HOST_DEVICE constexpr bool has_chunks() const { return width == 2 || width == 4; }
+  /// Within a round. The XOR spreads one quarter of all eight quads over the banks.
+  SUBTILE_HOST_DEVICE static constexpr int chunk_start(unsigned quad, unsigned quarter) {
+    return static_cast<int>(quad * 4 + (quarter ^ quad / 2)) * 16;
+  }
+  /// The chunk that a lane names in the `ldmatrix` which gives every lane its four words of a
+  /// round.
+  SUBTILE_HOST_DEVICE static constexpr int ldmatrix_offset(unsigned lane) {
+    return chunk_start(lane % 8, lane / 8);
+  }
+  /// A lane's words that lie together. The lanes' vectors are interleaved, so loads have no bank
+  /// conflicts.
   SUBTILE_HOST_DEVICE constexpr int vector_words() const {
-    return lane_words() < 4 ? lane_words() : 4;
+    return has_chunks() ? 1 : width == 1 ? 2 : 4;
   }
   SUBTILE_HOST_DEVICE constexpr int byte_of_word(int lane, int word) const {
+    if (has_chunks()) {
+      const int rounds = width / 2;
+      return word % rounds * kRoundBytes + chunk_start(lane >> 2, word / rounds) + (lane & 3) * 4;
+    }
     return ((word / vector_words() * kWarpSize + lane) * vector_words() + word % vector_words()) *
            4;
   }
@@ -107,14 +137,18 @@ struct TileView {
 /// An `Encoding` as it is stored, with the sizes that follow from it.
 struct Layout {
   Values values;
+  /// For a codebook, 2 if a codeword has one point and 3 if it has two.
   int bits;
   int zero;
   Scales scales;
   Offsets offsets;
   int groups_shift;  ///< A row of a tile has 2^groups_shift groups.
 
+  CodewordPlanes codewords;
+
   // Byte offsets within a tile. Scales and offsets are indexed by `param_index`. Under
-  // `kUint4UnderF16`, a scale's byte holds `m` too, in its high nibble.
+  // `kUint4UnderF16`, a scale's byte holds `m` too, in its high nibble. Under `kOddUnderF16` a byte
+  // holds s / 2 of both of a lane's rows.
   int slice_bytes;
   int scales_start;
   int offsets_start;
@@ -129,6 +163,10 @@ struct Layout {
   /// Where the load of the `index`-th tile starts in its row of tiles.
   SUBTILE_HOST_DEVICE constexpr std::int64_t load_start(int index) const {
     return std::int64_t{index} * tile_bytes + std::int64_t{index >> 1} * superblock_bytes;
+  }
+  /// From there to the start of the load so many tiles further on.
+  SUBTILE_HOST_DEVICE constexpr unsigned distance(int index, int tiles) const {
+    return tiles * tile_bytes + (((index & 1) + tiles) >> 1) * superblock_bytes;
   }
   SUBTILE_HOST_DEVICE constexpr TileView view(const std::byte* start, int index) const {
     const int is_odd = index & 1;
@@ -156,15 +194,25 @@ constexpr Layout make_layout(const Encoding& encoding) {
   const int groups = Tile::kH << groups_shift;
   const bool has_minimums = encoding.offsets == Offsets::kMinimums;
 
+  int bits = encoding.bits == 7 ? 8 : encoding.bits;            // Not worth a third plane.
+  if (encoding.values == Values::kTable && bits > 1) bits = 4;  // No format has the widths between.
+
   Layout layout{.values = encoding.values,
-                .bits = encoding.bits == 7 ? 8 : encoding.bits,  // Not worth a third plane.
+                .bits = bits,
                 .zero = encoding.zero,
                 .scales = encoding.scales,
                 .offsets = encoding.offsets,
-                .groups_shift = groups_shift};
+                .groups_shift = groups_shift,
+                .codewords = CodewordPlanes::of(encoding.codebook)};
   layout.slice_bytes = Step::kH * Tile::kC * layout.bits / 8;
+  int scales_bytes = groups * bytes_of(encoding.scales);
+  if (encoding.values == Values::kCodebook) {
+    layout.bits = layout.codewords.parts + 1;
+    layout.slice_bytes = layout.codewords.bytes();
+    scales_bytes = groups / 2;
+  }
   layout.scales_start = kSlicesInTile * layout.slice_bytes;
-  layout.offsets_start = layout.scales_start + groups * bytes_of(encoding.scales);
+  layout.offsets_start = layout.scales_start + scales_bytes;
   layout.tile_bytes = layout.offsets_start + groups * encoding.offset_bytes();
   // An f16 d for each row, and then a dmin for each.
   layout.superblock_bytes = encoding.has_two_levels() ? Tile::kH * (has_minimums ? 4 : 2) : 0;

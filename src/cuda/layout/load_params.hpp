@@ -8,6 +8,7 @@
 
 #include <subtile/core/array.hpp>
 #include <subtile/core/narrow_float.hpp>
+#include <subtile/ptx/lop3.hpp>
 
 #include "cuda/layout/layout.hpp"
 
@@ -46,6 +47,18 @@ SUBTILE_HOST_DEVICE inline GroupParams load_stored_params(const Layout& layout,
   return params;
 }
 
+/// The scales at `index` and the next, under `kOddUnderF16`.
+SUBTILE_HOST_DEVICE inline RowPair load_odd_scales(const std::byte* array, int index) {
+  const unsigned both = reinterpret_cast<const std::uint8_t*>(array)[index >> 1];
+  // Each nibble goes to the top of the mantissa of 32, above a bit that is worth 1.
+  const auto odd = [](unsigned bits) {
+    return bit_cast<float>(
+               ptx::lop3<(ptx::kLop3A & ptx::kLop3B) | ptx::kLop3C>(bits, 0x780000, 0x42040000)) -
+           32;
+  };
+  return {odd(both << 19), odd(both << 15)};
+}
+
 /// The `s` and `m` at `index` and the next.
 SUBTILE_HOST_DEVICE inline GroupParams load_stored_params(const Layout& layout,
                                                           const std::byte* tile, int index) {
@@ -61,6 +74,7 @@ SUBTILE_HOST_DEVICE inline GroupParams load_stored_params(const Layout& layout,
       const int both = *reinterpret_cast<const std::uint16_t*>(tile + layout.scales_start + index);
       return {{both & 15, both >> 8 & 15}, {both >> 4 & 15, both >> 12}};
     }
+    case Scales::kOddUnderF16: return {load_odd_scales(tile + layout.scales_start, index), {}};
   }
   return {{1, 1}, {}};
 }
@@ -127,8 +141,13 @@ SUBTILE_HOST_DEVICE inline auto load_general_params(const Layout& layout, TileVi
   };
 
   const std::byte* const stored = view.tile + layout.scales_start;
+  const auto load_odd = [&] {
+    const RowPair unit = load_row_pair<half_t>(view.superblock, row) * gain;
+    return for_groups([&](int index) { return load_odd_scales(stored, index) * unit; });
+  };
   const auto scales =
-      layout.scales == Scales::kF16
+      layout.values == Values::kCodebook ? load_odd()
+      : layout.scales == Scales::kF16
           ? for_groups([&](int index) { return load_row_pair<half_t>(stored, index) * gain; })
       : layout.superblock_bytes != 0 ? load_integers(stored, 0, row)
                                      : load_floats(stored);

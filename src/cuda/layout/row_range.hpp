@@ -75,8 +75,11 @@ class RowRanges {
  public:
   explicit RowRanges(const Encoding& encoding) : encoding_(encoding) {
     if (encoding.values == Values::kInteger) largest_code_ = 1 << encoding.bits;
-    if (encoding.values == Values::kE4M3) largest_code_ = static_cast<float>(float_e4m3_t::max());
+    // More than 448, so that a row's largest scale comes to 64 at most, and a scale of 1 to just
+    // that.
+    if (encoding.values == Values::kE4M3) largest_code_ = 504;
     if (encoding.values == Values::kE5M2) largest_code_ = static_cast<float>(float_e5m2_t::max());
+    if (encoding.values == Values::kCodebook) largest_code_ = shape_of(encoding.codebook).largest;
     if (encoding.values != Values::kTable) return;
     for (const double value : encoding.table) {
       const double magnitude = std::abs(value);

@@ -34,6 +34,7 @@ SUBTILE_HOST_DEVICE inline void store_scale(Scales type, std::byte* array, int i
     case Scales::kE4M3: return store(array, index, float_e4m3_t(value));
     case Scales::kInt8UnderF16: return store(array, index, static_cast<std::int8_t>(value));
     case Scales::kUint4UnderF16: return store(array, index, static_cast<std::uint8_t>(value));
+    case Scales::kOddUnderF16: return;  // See `store_odd_scales`.
   }
 }
 
@@ -62,6 +63,13 @@ class TileTarget {
       store(tile_ + layout_.offsets_start, index, static_cast<std::uint8_t>(offset));
     }
     store_scale(layout_.scales, tile_ + layout_.scales_start, index, scale);
+  }
+
+  /// Under `kOddUnderF16`, the scales of an even `row` and the next, which share a byte.
+  SUBTILE_HOST_DEVICE void store_odd_scales(int row, int group, float first, float second) const {
+    store(
+        tile_ + layout_.scales_start, layout_.param_index(row, group) / 2,
+        static_cast<std::uint8_t>(static_cast<int>(first) / 2 + static_cast<int>(second) / 2 * 16));
   }
 
   /// Only under two-level scales.

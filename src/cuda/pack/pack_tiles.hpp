@@ -12,6 +12,7 @@
 
 #include "cuda/layout/store_params.hpp"
 #include "cuda/pack/pack_block.hpp"
+#include "cuda/pack/pack_codewords.hpp"
 
 namespace subtile::cuda {
 
@@ -154,6 +155,12 @@ SUBTILE_HOST_DEVICE void pack_block(const PackingJob& job, const Source& source,
     const int row = slice * Step::kH + first_row_of_lane(lane);
     const int start = tile * Tile::kC * width;
     std::byte* plane_start = target(tile).slice(slice);
+    if (layout.values == Values::kCodebook) {
+      const CodewordPacker packer(block, slice * Step::kH, start);
+      for (int word = lane; word < layout.slice_bytes / 4; word += kWarpSize)
+        reinterpret_cast<std::uint32_t*>(plane_start)[word] = packer.word_at(word * 4);
+      return;
+    }
     for (int shift = 0; shift < layout.bits;) {
       const Plane plane = shift == 0 ? low_plane(layout.bits) : high_plane(layout.bits);
       pack_lane(plane, layout.values, block.codes(row) + start, block.codes(row + 1) + start, shift,
@@ -168,9 +175,15 @@ SUBTILE_HOST_DEVICE void pack_block(const PackingJob& job, const Source& source,
       const int row = item % PackBlock::kH;
       const int group = item / PackBlock::kH;
       const int from = group * layout.group() / block.group;
-      target(group >> layout.groups_shift)
-          .store_group(row, group & ((1 << layout.groups_shift) - 1),
-                       block.params(row).scales[from], block.params(row).offsets[from]);
+      const TileTarget tile = target(group >> layout.groups_shift);
+      const int in_tile = group & ((1 << layout.groups_shift) - 1);
+      const BlockRow& params = block.params(row);
+      if (layout.scales != Scales::kOddUnderF16) {
+        tile.store_group(row, in_tile, params.scales[from], params.offsets[from]);
+      } else if (row % 2 == 0) {
+        tile.store_odd_scales(row, in_tile, params.scales[from],
+                              block.params(row + 1).scales[from]);
+      }
     });
   } else if (job.encoding.bits > 8 && job.ranges.has_exponents()) {
     // Dense floats have no scales, which leaves room for the largest of each run.

@@ -25,15 +25,26 @@ double slice_instructions(const GemmProblem& problem, const Config& config) {
   if (config.mainloop == Mainloop::kWgmmaA8 || layout.bits > 8) return kLeast;
   const bool shuffles_offsets =
       decoder.is_fixed ? layout.offsets != Offsets::kNone : layout.values == Values::kInteger;
-  const int second_step = decoder.is_one_step() ? 0 : 30;
+  const bool is_fp8 = config.mainloop == Mainloop::kWgmmaFp8;
+  const int second_step = (decoder.is_one_step() && !is_fp8 ? 0 : 30) + (is_fp8 ? 32 : 0);
   const int reading_layout = decoder.is_fixed ? 0 : 25;
-  const int groups = (shuffles_offsets ? 7 : 4) << decoder.layout.groups_shift;
+  const int shuffles = config.mainloop == Mainloop::kLdg ? 0 : shuffles_offsets ? 2 : 1;
+  const int groups = ((shuffles_offsets ? 5 : 3) + shuffles) << decoder.layout.groups_shift;
   const int minimums = layout.offsets == Offsets::kMinimums ? 20 : 0;
   const int second_plane = high_plane(layout.bits).width == 0 ? 0 : layout.bits == 3 ? 24 : 48;
   const int table_in_registers =
       layout.values == Values::kTable && config.table_bytes(layout) == 0 ? 200 : 0;
-  return kLeast + second_step + reading_layout + groups + minimums + second_plane +
-         table_in_registers;
+  const int codewords =
+      layout.values != Values::kCodebook ? 0
+      : config.mainloop == Mainloop::kLdg
+          ? (layout.codewords.sign_bytes != 0 ? 50 + 20 * layout.codewords.parts : 0)
+          : 100;
+  const int copies = config.mainloop == Mainloop::kLdg ? 20 : 0;
+  const int scaling = config.mainloop != Mainloop::kWgmmaBf16x3
+                          ? 0
+                          : (minimums != 0 ? 68 : 32) * kStepsInSlice / run_steps(decoder);
+  return kLeast - copies + codewords + scaling + second_step + reading_layout + groups + minimums +
+         second_plane + table_in_registers;
 }
 
 /// Limits that are close to each other also hinder each other.
@@ -78,6 +89,7 @@ class Estimate {
     }
   }
 
+  bool is_ldg() const { return config_.mainloop == Mainloop::kLdg; }
   bool has_large_clusters() const { return plan_.split_k > 2 && !config_.is_dgrad(); }
   double clocks(double microseconds) const { return microseconds * device_.clocks_per_microsecond; }
   double moving(double bytes) const { return clocks(bytes / device_.bytes_per_microsecond); }
@@ -108,11 +120,15 @@ class Estimate {
     // Scaling each tile's sums takes most of what 8-bit products save, and decoding takes the rest.
     const bool is_faster =
         config_.mainloop == Mainloop::kWgmmaA8 && problem_.geometry.layout.bits == 8;
+    if (config_.mainloop == Mainloop::kWgmmaFp8) return time * costs_.fp8_time;
     return is_faster ? time * costs_.a8_time : time;
   }
 
   double iteration() const {
     if (config_.uses_wgmma()) return instructions() * costs_.wgmma_instruction;
+    if (is_ldg())
+      return instructions() * costs_.ldg_instruction + kWarpSchedulers * products() +
+             clocks(costs_.ldg_latency);
     const int loading_warps = std::min(plan_.row_warps, divide_up(launch_.x_rows, 8));
     return instructions() * costs_.mma_instruction +
            kWarpSchedulers * (products() + launch_.x_rows * costs_.x_row / loading_warps);
@@ -125,32 +141,50 @@ class Estimate {
 
   double issue() const {
     const bool uses_wgmma = config_.uses_wgmma();
-    const double decoding =
-        instructions() / kWarpSchedulers / (uses_wgmma ? costs_.wgmma_issue : 1);
+    const double decoding = instructions() / kWarpSchedulers /
+                            (uses_wgmma ? costs_.wgmma_issue
+                             : is_ldg() ? costs_.ldg_issue
+                                        : costs_.mma_issue);
     // `mma.sync` takes issue slots. `wgmma` runs beside decoding, and wide tiles hide nearly all of
     // it.
     const double slice = !uses_wgmma            ? decoding + products()
                          : config_.tokens >= 96 ? soft_maximum({decoding, products()})
                                                 : std::hypot(decoding, products());
-    const double tile = slices() * slice + (uses_wgmma ? 0 : launch_.x_rows * costs_.x_row);
+    const double tile =
+        slices() * slice +
+        (uses_wgmma ? 0 : launch_.x_rows * (is_ldg() ? costs_.ldg_x_row : costs_.x_row));
     // The k warps of an `mma.sync` block may take other matrices: a GLU's halves, or a token's
     // experts.
     const int matrices = uses_wgmma ? 1 : std::max(problem_.top_k, problem_.glu_halves);
-    return busiest_ * divide_up(launch_.grid.k_tiles, plan_.split_k) * matrices * tile;
+    const double around = uses_wgmma ? 0 : plan_.row_warps * plan_.k_warps * costs_.warp;
+    return busiest_ * (launch_.block_k_tiles * matrices * tile + around);
   }
 
   double pipeline() const {
+    if (is_ldg()) return 0;
     const double latency =
         clocks(config_.uses_wgmma() ? costs_.tma_latency : costs_.cp_async_latency);
     const double loads = std::max(launch_.k_iterations - plan_.stages * early_, 0.0);
     return waves_ * loads * (latency + iteration()) / plan_.stages;
   }
 
+  /// The microseconds in which a block hands on its sums, and adds those of its peers one by one.
+  double stream_k() const {
+    const double peers = std::ceil(blocks_ / static_cast<double>(launch_.tiles()));
+    const double sums = busiest_ * slices() * config_.tokens / 8 * plan_.k_warps;
+    return costs_.stream_k +
+           peers * (costs_.peer + sums * costs_.peer_sums / device_.clocks_per_microsecond);
+  }
+
   double start() const {
-    double microseconds = waves_ * costs_.wave;
+    double microseconds = waves_ * (is_ldg() ? costs_.ldg_wave : costs_.wave);
+    if (plan_.stream_k != 0)
+      microseconds += static_cast<double>(launch_.tiles()) / blocks_ * costs_.wave + stream_k();
     if (plan_.split_k > 1 && !config_.is_dgrad()) microseconds += costs_.cluster;
     if (kSchedulers[plan_.scheduler].sorts_tokens) microseconds += costs_.sort;
-    if (config_.mainloop == Mainloop::kWgmmaA8 || config_.is_dgrad()) microseconds += costs_.wave;
+    if (kSchedulers[plan_.scheduler].has_passes)
+      microseconds += waves_ * costs_.scan * divide_up(problem_.tokens, kWarpSize);
+    if (config_.quantizes_x() || config_.is_dgrad()) microseconds += costs_.wave;
     return std::max(clocks(microseconds) - costs_.prefetch * in_flight() * early_, 0.0);
   }
 
@@ -159,7 +193,8 @@ class Estimate {
     if (config_.is_gemv() && problem_.uses_pdl)
       time += costs_.drift * mainloop / waves_ *
               std::max(0.0, 1 - 1.0 * kUsualPdlLead / launch_.k_iterations);
-    if (config_.table_bytes(problem_.geometry.layout) != 0) time += busiest_ * costs_.pair_table;
+    time +=
+        busiest_ * costs_.table * config_.table_bytes(problem_.geometry.layout) / PairTable::kBytes;
     if (!launch_.block.stores_directly) {
       time += busiest_ * slices() * config_.tokens / 8 * plan_.k_warps *
               (config_.uses_wgmma() ? costs_.wgmma_sums : costs_.mma_sums);
@@ -167,7 +202,7 @@ class Estimate {
     }
     // Quantising x reads two bytes and writes one. Dgrad's partial sums are f32.
     const double columns = problem_.geometry.columns;
-    if (config_.mainloop == Mainloop::kWgmmaA8) time += moving(3 * columns * problem_.tokens);
+    if (config_.quantizes_x()) time += moving(3 * columns * problem_.tokens);
     if (config_.is_dgrad())
       time += moving(4 * columns * plan_.split_k * std::min(problem_.tokens, kMostDgradTokens));
     return time;

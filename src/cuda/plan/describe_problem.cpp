@@ -11,6 +11,9 @@ GemmProblem describe_problem(const Problem& problem, const Geometry& weights,
     fail("x has {} rows, but the CUDA limit is {}", problem.m, kLargestExtent);
   if (problem.stack.experts > kMostExperts)
     fail("there are {} experts, but the CUDA limit is {}", problem.stack.experts, kMostExperts);
+  // A row whose scales lie further apart would have whole groups rounded to zero, and in a short
+  // one the roundings of x and of the weights would not average out.
+  const bool fits_e4m3 = fit.fits_one_step && source_columns >= 2 * Tile::kC;
   // bf16 has the range of f32, which holds any weights.
   if (problem.input != Real::kF16) fit = {};
 
@@ -25,15 +28,17 @@ GemmProblem describe_problem(const Problem& problem, const Geometry& weights,
       .transposed_columns = problem.is_transposed ? static_cast<int>(source_columns) : 0,
       .is_batch_invariant = problem.is_batch_invariant,
       .uses_pdl = uses_pdl,
-      .has_residual = problem.has_residual};
+      .has_residual = problem.has_residual,
+      .shares_sort = problem.sorting != Sorting::kOwn,
+      .spares_workspace = problem.spares_workspace && problem.plan.empty()};
   gemm.geometry.rows /= gemm.glu_halves;
   gemm.geometry.tile_rows /= gemm.glu_halves;
   const bool allows_one_step = fit.fits_one_step && !weights.has_factors;
   gemm.decoder = gemm.needs_bf16x3 ? find_bf16x3_decoder(weights.layout)
                                    : find_decoder(weights.layout, allows_one_step);
-  if (problem.activations != Activations::kExact && gemm.experts == 0 &&
-      !problem.is_batch_invariant && !problem.is_transposed) {
-    gemm.a8_kind = find_a8_kind(weights.layout, problem.activations == Activations::kFp8);
+  if (gemm.experts == 0 && !problem.is_batch_invariant && !problem.is_transposed) {
+    if (problem.activations == Activations::kInt8) gemm.a8_kind = find_a8_kind(weights.layout);
+    gemm.allows_fp8 = problem.activations == Activations::kFp8 && fits_e4m3;
   }
   return gemm;
 }

@@ -6,6 +6,7 @@
 
 #include "cuda/device_properties.hpp"
 #include "cuda/gemm/block_config.hpp"
+#include "cuda/gemm/configs.hpp"
 #include "cuda/gemm/problem.hpp"
 #include "cuda/gemm/scheduler/work_tile.hpp"
 #include "cuda/plan/plan.hpp"
@@ -23,7 +24,11 @@ struct LaunchConfig {
   int cta_rows;
   /// The rows of x in a stage.
   int x_rows;
-  /// The most tiles along k that one warp multiplies for a CTA tile.
+  /// Zero, or the blocks under stream-K.
+  int stream_k;
+  /// The most tiles along k that one block multiplies for a CTA tile, or under stream-K in all, and
+  /// those of one warp.
+  int block_k_tiles;
   int k_iterations;
   /// The token tiles that are expected to have tokens.
   double busy_token_tiles;
@@ -32,19 +37,27 @@ struct LaunchConfig {
   /// How many such blocks a multiprocessor can hold.
   int resident_blocks;
 
-  std::int64_t blocks() const {
-    return std::int64_t{grid.row_tiles} * grid.token_tiles * grid.split_k;
-  }
+  std::int64_t blocks() const { return stream_k != 0 ? stream_k : tiles() * grid.split_k; }
+  std::int64_t tiles() const { return std::int64_t{grid.row_tiles} * grid.token_tiles; }
 };
 
 /// The problem that the plan's mainloop sees.
 inline GemmProblem mainloop_problem(const Plan& plan, const GemmProblem& problem) {
-  return plan.dequantizes ? with_dense_transpose(problem) : problem;
+  if (plan.dequantizes) return with_dense_transpose(problem);
+  GemmProblem seen = problem;
+  const Layout& layout = problem.geometry.layout;
+  const Mainloop mainloop = kConfigs[plan.config].mainloop;
+  if (mainloop == Mainloop::kWgmmaFp8) seen.decoder = find_decoder(layout);
+  if (mainloop == Mainloop::kLdg) seen.decoder = find_gemv_decoder(layout, problem.decoder);
+  return seen;
 }
 
 /// For a `mainloop_problem`. A dgrad launch takes at most `kMostDgradTokens` of its tokens.
 LaunchConfig launch_config(const Plan& plan, const GemmProblem& problem,
                            const DeviceProperties& device);
+
+/// The workspace in which stream-K's blocks exchange their sums.
+std::int64_t stream_k_bytes(const Plan& plan);
 
 /// The blocks that the busiest multiprocessor gets if so many are dealt out as evenly as they can
 /// be.

@@ -41,9 +41,10 @@ bool take_row(std::string_view& name, const auto& table, int& index) {
 
 std::string name_of(const Plan& plan) {
   std::string name =
-      fmt::format("{}{}/warps{}x{}/stages{}/splitk{}/blocks{}",
-                  plan.dequantizes ? kDequantizes : "", kConfigs.at(plan.config).name,
-                  plan.row_warps, plan.k_warps, plan.stages, plan.split_k, plan.blocks);
+      fmt::format("{}{}/warps{}x{}/stages{}/{}{}/blocks{}", plan.dequantizes ? kDequantizes : "",
+                  kConfigs.at(plan.config).name, plan.row_warps, plan.k_warps, plan.stages,
+                  plan.stream_k != 0 ? "streamk" : "splitk",
+                  plan.stream_k != 0 ? plan.stream_k : plan.split_k, plan.blocks);
   if (plan.scheduler != 0) name += fmt::format("/{}", kSchedulers.at(plan.scheduler).name);
   return name;
 }
@@ -53,7 +54,8 @@ std::optional<Plan> parse_plan(std::string_view name) {
   const bool is_whole =
       take_row(name, kConfigs, plan.config) && take(name, "/warps", plan.row_warps) &&
       take(name, "x", plan.k_warps) && take(name, "/stages", plan.stages) &&
-      take(name, "/splitk", plan.split_k) && take(name, "/blocks", plan.blocks) &&
+      (take(name, "/splitk", plan.split_k) || take(name, "/streamk", plan.stream_k)) &&
+      take(name, "/blocks", plan.blocks) &&
       (!take(name, "/") || take_row(name, kSchedulers, plan.scheduler)) && name.empty();
   return is_whole ? std::optional(plan) : std::nullopt;
 }

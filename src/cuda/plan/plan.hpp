@@ -26,12 +26,14 @@ struct Plan {
   /// Whether a transposed product first writes W's dense transpose. The rest of the plan is then
   /// that of the forward product with it.
   bool dequantizes = false;
+  /// Zero, or the blocks among which stream-K shares the work. `split_k` is then 1.
+  int stream_k = 0;
 
   friend bool operator==(const Plan&, const Plan&) = default;
 };
 
-/// Such as `gemv8/warps1x8/stages4/splitk2/blocks3`. A scheduler other than the first adds its
-/// name.
+/// Such as `gemv8/warps1x8/stages4/splitk2/blocks3`, or with `streamk264` for `splitk2`. A
+/// scheduler other than the first adds its name.
 std::string name_of(const Plan& plan);
 
 /// The plan of that name, legal or not.

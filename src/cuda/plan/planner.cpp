@@ -1,7 +1,7 @@
 #include "cuda/plan/planner.hpp"
 
 #include <algorithm>
-
+#include <bit>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -22,17 +22,21 @@ constexpr int kDeepStages = 5;
 /// A batch-invariant product keeps the order of sums that is best for this many tokens an expert.
 constexpr int kInvariantTokens = 64;
 
+bool is_power_of_two(unsigned count) { return std::has_single_bit(count); }
+
 /// What fixes the order in which a result's addends are summed. The width of a tile does not.
 struct SumOrder {
   bool dequantizes;
   bool uses_wgmma;
+  bool uses_ldg;
   int split_k;
   int k_warps;
 
   explicit SumOrder(const Plan& plan)
       : dequantizes(plan.dequantizes),
         uses_wgmma(kConfigs[plan.config].uses_wgmma()),
-        split_k(plan.split_k),
+        uses_ldg(kConfigs[plan.config].mainloop == Mainloop::kLdg),
+        split_k(plan.stream_k != 0 ? 0 : plan.split_k),
         k_warps(plan.k_warps) {}
 
   friend bool operator==(const SumOrder&, const SumOrder&) = default;
@@ -43,7 +47,8 @@ std::optional<SumOrder> required_order(GemmProblem problem, const DeviceProperti
   if (!problem.is_batch_invariant) return std::nullopt;
   problem.tokens = kInvariantTokens * std::max(problem.experts, 1);
   problem.is_batch_invariant = false;
-  problem.has_residual = false;
+  problem.has_residual = problem.shares_sort = false;
+  problem.spares_workspace = true;         // Stream-K cuts k wherever the count of tiles makes it.
   problem.uses_pdl = device.has_clusters;  // So that `overlap` changes no bit either.
   return SumOrder(choose_plan(problem, device).value_or(Plan()));
 }
@@ -52,6 +57,7 @@ std::optional<SumOrder> required_order(GemmProblem problem, const DeviceProperti
 int deepest_pipeline(const Config& config, const LaunchConfig& launch,
                      const DeviceProperties& device) {
   const int iterations = launch.k_iterations;
+  if (config.mainloop == Mainloop::kLdg) return 1;
   if (!config.is_warp_specialized())
     return std::clamp(iterations, config.is_wide() || config.is_dgrad() ? 2 : 1, kUsualStages);
   if (iterations <= kUsualStages)
@@ -84,6 +90,13 @@ void for_each_depth(Plan plan, const GemmProblem& whole, const DeviceProperties&
       continue;
     }
 
+    // Stream-K's blocks have equal work, so all must run at once, evenly spread.
+    if (plan.stream_k != 0) {
+      plan.blocks = even;
+      if (resident >= even) return visit(plan);
+      continue;
+    }
+
     // A product with a residual ends a layer, so it follows a wider one, which frees some
     // multiprocessors long before the others. Without a limit those would take all its blocks,
     // which makes a down projection half as slow again on an H100.
@@ -99,23 +112,55 @@ void for_each_depth(Plan plan, const GemmProblem& whole, const DeviceProperties&
   }
 }
 
+/// Visits a plan, and then its variants under stream-K.
+void for_each_sharing(Plan plan, const GemmProblem& problem, const DeviceProperties& device,
+                      Visit visit) {
+  const Config& config = kConfigs[plan.config];
+  visit(plan);
+  if (plan.split_k > 1 || !config.has_stream_k(device.has_clusters) ||
+      !kSchedulers[plan.scheduler].is_persistent)
+    return;
+  const std::int64_t tiles = launch_config(plan, problem, device).tiles();
+  // One or two blocks for each multiprocessor, or if they cannot persist, two or four for each
+  // tile.
+  for (const int times : {1, 2}) {
+    const std::int64_t blocks = times * (config.can_persist() ? device.multiprocessors : 2 * tiles);
+    if (tiles % blocks == 0 || blocks > std::int64_t{kMostResidentBlocks} * device.multiprocessors)
+      continue;
+    plan.stream_k = static_cast<int>(blocks);
+    visit(plan);
+  }
+}
+
+/// Visits each grid of warps that has work for them all.
+void for_each_warp_grid(Plan plan, const GemmProblem& problem, const DeviceProperties& device,
+                        Visit visit) {
+  const Config& config = kConfigs[plan.config];
+  if (!config.has_warp_grid() || problem.top_k > 0) return visit(plan);
+  // Warps that share no barrier can come in any number. With `fill` rows of them, each
+  // multiprocessor has one block, and makes one table.
+  const bool is_ldg = config.mainloop == Mainloop::kLdg;
+  const int fill = divide_up(problem.geometry.tile_rows, device.multiprocessors);
+  const int most_k_warps = problem.geometry.tile_columns * problem.glu_halves / plan.split_k;
+  for (plan.row_warps = 1; plan.row_warps <= std::min(problem.geometry.tile_rows, 8);
+       ++plan.row_warps) {
+    if (!is_power_of_two(plan.row_warps) && !(is_ldg && plan.row_warps == fill)) continue;
+    for (plan.k_warps = 1; plan.k_warps <= std::min(most_k_warps, is_ldg ? 16 : 8);
+         ++plan.k_warps) {
+      if (is_power_of_two(plan.k_warps) || (is_ldg && plan.k_warps <= 6)) visit(plan);
+    }
+  }
+}
+
 /// Visits each way to split k and to arrange a block's warps, legal or not.
 void for_each_arrangement(Plan plan, const GemmProblem& problem, const DeviceProperties& device,
                           const std::optional<SumOrder>& order, Visit visit) {
   const Config& config = kConfigs[plan.config];
   const auto with_split = [&](int split_k) {
     plan.split_k = split_k;
-    if (!config.has_warp_grid() || problem.top_k > 0) return visit(plan);
-    for (const int row_warps : {1, 2, 4, 8}) {
-      for (const int k_warps : {1, 2, 4, 8}) {
-        plan.row_warps = row_warps;
-        plan.k_warps = k_warps;
-        if (row_warps <= problem.geometry.tile_rows &&
-            split_k * k_warps <= problem.geometry.tile_columns * problem.glu_halves) {
-          visit(plan);
-        }
-      }
-    }
+    for_each_warp_grid(plan, problem, device, [&](const Plan& arranged) {
+      for_each_sharing(arranged, problem, device, visit);
+    });
   };
   if (order) return with_split(order->split_k);
   if (!config.is_dgrad()) {
@@ -137,20 +182,33 @@ void for_each_arrangement(Plan plan, const GemmProblem& problem, const DevicePro
 /// Whether the plan is of a kind that lost wherever it was measured.
 bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DeviceProperties& device) {
   const Config& config = kConfigs[plan.config];
-  const bool takes_single_tokens = kSchedulers[plan.scheduler].waits_for_indices;
+  const SchedulerInfo& scheduler = kSchedulers[plan.scheduler];
+  const bool takes_single_tokens = scheduler.waits_for_indices && !scheduler.has_passes;
   const int tokens = takes_single_tokens ? 1 : divide_up(problem.tokens, problem.matrices());
   if (problem.top_k > 0) return false;
+  if (plan.stream_k != 0) {
+    // From eight waves on, the last one hardly counts.
+    const LaunchConfig launch = launch_config(plan, problem, device);
+    if (launch.k_iterations < kUsualStages || launch.tiles() > std::int64_t{8} * plan.stream_k)
+      return true;
+  }
+  if (config.mainloop == Mainloop::kLdg) {
+    const bool shares_table = config.table_bytes(problem.geometry.layout) != 0;
+    const int warps = plan.row_warps * plan.k_warps;
+    return tokens > 8 || plan.split_k > 2 || warps < (shares_table ? 8 : 2) ||
+           (plan.row_warps > 1 && !shares_table);
+  }
   if (takes_single_tokens && problem.tokens > 2 * problem.experts) return true;
   if (config.is_warp_specialized() && tokens <= 4 &&
       launch_config(plan, problem, device).blocks() > device.multiprocessors)
     return true;
   if (config.uses_wgmma()) return config.tokens > 32 && config.tokens > 4 * tokens;
   if (config.is_dgrad()) return false;
-  if (plan.row_warps > 4 || plan.split_k > 4) return true;
-  // The barriers between a column's warps cost a GEMV more than sharing its x saves.
-  if (config.is_gemv() && (plan.row_warps > 1 || plan.split_k > 2)) return true;
+  if (plan.row_warps > (config.is_wide() ? 8 : 4) || plan.split_k > 4) return true;
+  if (config.is_gemv() && plan.split_k > 2) return true;
   if (tokens <= 8 && config.tokens > 8) return true;
   if (config.mainloop == Mainloop::kBf16x3) {
+    if (device.has_wgmma && problem.experts == 0 && tokens > 128) return true;
     return plan.row_warps > 1 && plan.row_warps * plan.k_warps > 4;
   }
   if (tokens <= 8) return false;
@@ -217,9 +275,9 @@ std::vector<Plan> list_plans(const GemmProblem& problem, const DeviceProperties&
   const auto is_faster = [&](const Plan& a, const Plan& b) {
     return estimate_microseconds(a, problem, device) < estimate_microseconds(b, problem, device);
   };
-  std::map<std::tuple<int, int, bool, bool>, Plan> best;
+  std::map<std::tuple<int, int, bool, bool, bool>, Plan> best;
   for_each_candidate(problem, device, Candidates::kAll, [&](const Plan& plan) {
-    const std::tuple kind(plan.config, plan.scheduler, plan.split_k > 1,
+    const std::tuple kind(plan.config, plan.scheduler, plan.split_k > 1, plan.stream_k != 0,
                           plan.k_warps > problem.glu_halves);
     Plan& fastest = best.try_emplace(kind, plan).first->second;
     if (is_faster(plan, fastest)) fastest = plan;

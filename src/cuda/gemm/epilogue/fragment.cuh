@@ -22,7 +22,7 @@ inline constexpr int kHalfWarp = kWarpSize / 2;
 ///
 ///     sums[4 · i + 2 · column + token]    for the tokens 8 · i + token
 ///
-/// A direct fragment comes straight from a `wgmma` mainloop's registers, with all its `Tokens`. Its
+/// A direct fragment comes straight from a mainloop's registers, with all its `Tokens`. Its
 /// tokens are in y's order and its two columns can be accessed as one word. Any other fragment has
 /// eight tokens, and comes from the split-K reduction. `Input` is the mainloop's type of x.
 template <class KernelConfig, class Input, int Tokens, bool IsDirect>

@@ -20,7 +20,8 @@ struct Glu {
 
   template <class Fragment>
   __device__ void apply(Fragment& fragment) const {
-    if (!is_on) return;
+    // In a grid of warps, the two halves meet only in the reduction.
+    if (!is_on || (Fragment::kIsDirect && Fragment::kConfig.has_warp_grid())) return;
     const bool is_up = fragment.glu_half != 0;
     fragment.y_rows[0] = is_up ? fragment.y_rows[1] : fragment.y_rows[0];
     fragment.tokens_left[0] = is_up ? fragment.tokens_left[1] : fragment.tokens_left[0];

@@ -5,6 +5,7 @@
 
 #include "cuda/gemm/arguments.cuh"
 #include "cuda/gemm/epilogue/saved_tile.cuh"
+#include "cuda/gemm/scheduler/tile_scheduler.cuh"
 
 namespace subtile::cuda {
 
@@ -56,6 +57,8 @@ class SplitKReduction {
     const int glu_half = is_glu & lane / kHalfWarp;
     const int slice_rows = Step::kH >> (is_glu - has_two_passes);
     const int warps = block_.row_warps * block_.k_warps;
+    const int* const token_rows = TileScheduler<KernelConfig>::token_rows(
+        arguments_.scheduler, arguments_.epilogue.token_rows);
 #pragma unroll 1
     for (int item = k_warp * block_.row_warps + row_warp; item < owned() << has_two_passes;
          item += warps) {
@@ -67,7 +70,7 @@ class SplitKReduction {
       const int index = slot * split_k() + rank();
       const int slice = tile.row_tile * block_.row_warps * kSlices + index / kInSlice;
       arguments_.epilogue.apply(OutputFragment<KernelConfig, float, 8, false>(
-          total, tile.tokens, index % kInSlice * 8, arguments_.epilogue.token_rows,
+          total, tile.tokens, index % kInSlice * 8, token_rows,
           slice * slice_rows + first_row_of_lane(row_lane), arguments_.weights.geometry.rows,
           glu_half, lane));
     }
@@ -80,7 +83,8 @@ class SplitKReduction {
 
   __device__ void prefetch_residual(const OutputTile& tile, int lane) const {
     const AddResidual& residual = arguments_.epilogue;
-    if (residual.values == nullptr || lane >= tile.tokens.count) return;
+    if (residual.values == nullptr || lane >= min(tile.tokens.count, KernelConfig::kValue.tokens))
+      return;
     const int rows =
         block_.row_warps * kSlices * Step::kH >> (kSlices > 1 ? 0 : block_.glu_halves - 1);
     const int first = tile.row_tile * rows;

@@ -6,9 +6,11 @@
 namespace subtile::cuda {
 
 /// What the epilogue needs of a `WorkTile`.
-struct alignas(16) OutputTile {
+struct alignas(8) OutputTile {
   int row_tile;
   TokenRange tokens;
+  int peers;
+  float weight;
 };
 
 /// Keeps a warp's `OutputTile` in shared memory during the mainloop, which has no registers to
@@ -20,7 +22,7 @@ class SavedTile {
 
   __device__ void save(const WorkTile& work, int lane) const {
     __syncwarp();  // The last tile has been loaded.
-    if (lane == 0) slot() = {work.row_tile, work.tokens};
+    if (lane == 0) slot() = {work.row_tile, work.tokens, work.peers, work.weight};
     __syncwarp();
   }
 

@@ -40,9 +40,7 @@ class WeightLoader {
 #pragma unroll 1
       for (int at = kRound; at < params_left_; at += kRound) copy(Traits::kCodeBytes + at);
     }
-    const int superblocks = ((tile & 1) + stride_) >> 1;
-    source_ += static_cast<unsigned>(stride_ * layout_.tile_bytes +
-                                     superblocks * layout_.superblock_bytes);
+    source_ += layout_.distance(tile, stride_);
   }
 
  private:

@@ -7,8 +7,7 @@
 
 #include "cuda/dequant/exact_decoder.hpp"
 #include "cuda/dequant/rounded_decoder.hpp"
-#include "cuda/gemm/epilogue/reduction.cuh"
-#include "cuda/gemm/mainloop/row_scaling.cuh"
+#include "cuda/gemm/mainloop/warp_grid.cuh"
 
 namespace subtile::cuda {
 
@@ -38,9 +37,6 @@ struct TokenTile {
         ptx::ldmatrix<4>(rows + offset + skipped * kTokenTileBytes));
   }
 };
-
-template <int Tokens>
-using WarpSums = Sums[kSlicesInTile][Tokens / 8];
 
 /// Multiplies by weights that are rounded to x's type.
 template <class Kind, class T, int Tokens, bool IsWide>

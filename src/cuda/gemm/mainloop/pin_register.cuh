@@ -13,6 +13,14 @@ __device__ inline unsigned pin_register(unsigned value) {
   return __shfl_sync(~0U, value, threadIdx.x);
 }
 
+/// An address in global memory, which nvcc then adds a lane's offsets to as they are. It would
+/// rather mix those into the address's own terms, and so work them out again in each iteration.
+__device__ inline const std::byte* pin_global(const std::byte* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 __device__ inline std::byte* shared_pointer(std::uint32_t address) {
   return static_cast<std::byte*>(__cvta_shared_to_generic(address));
 }

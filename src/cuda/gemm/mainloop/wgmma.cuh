@@ -8,7 +8,7 @@
 //
 //     x | four tiles of weights, one below the other
 //
-// The `Product` says how x is loaded and multiplied: see `wgmma_a16.cuh` and `wgmma_a8.cuh`.
+// The `Product` says how x is loaded and multiplied: see the other `wgmma_` files.
 
 #include <subtile/core.hpp>
 #include <subtile/tile.cuh>
@@ -42,6 +42,14 @@ __device__ inline LaneCoordinates lane_coordinates(int glu_halves, int warp, int
           first_row_of_lane(place)};
 }
 
+/// `SlicePlace::ldmatrix_offset`. Under GLU the quad whose row a lane names may have the other
+/// tile.
+__device__ inline int ldmatrix_offset(int glu_halves, int warp, int lane, int load_bytes) {
+  const LaneCoordinates named = lane_coordinates(glu_halves, warp, lane % 8 * 4);
+  return (named.glu_half - lane_coordinates(glu_halves, warp, lane).glu_half) * load_bytes +
+         Plane::chunk_start(named.lane / 4, lane / 8);
+}
+
 /// What one consumer warp reads from.
 struct ConsumerWarp {
   const Ring& ring;
@@ -52,12 +60,13 @@ struct ConsumerWarp {
   /// From the lane's coordinates: where its tile starts in a stage, and `32 · slice + lane`.
   unsigned tile_start;
   unsigned slice_and_lane;
+  int ldmatrix_offset;
 
   __device__ const std::byte* stage(RingCursor at) const { return stages + at.stage * stage_bytes; }
 
   __device__ SlicePlace place(RingCursor at, int tile) const {
     return {layout.view(stage(at) + tile_start, tile), static_cast<int>(slice_and_lane / kWarpSize),
-            static_cast<int>(slice_and_lane % kWarpSize)};
+            static_cast<int>(slice_and_lane % kWarpSize), ldmatrix_offset};
   }
 };
 
@@ -76,7 +85,7 @@ class WgmmaMainloop {
   using CtaTile = typename ShapeMul<WarpTile, Shape<1, kConsumerWarps, 1, 1>>::Shape;
   static constexpr int kTileRows = ShapeDivExact<CtaTile, Tile>::Shape::kH;
   static constexpr int kXBytes = Product::kXBytes;
-  static constexpr int kTableBytes = Product::kTableBytes;
+  using Table = typename Product::Table;
 
  public:
   __device__ static void run(const GemmArguments& arguments, const TensorMap<2>& x) {
@@ -92,7 +101,8 @@ class WgmmaMainloop {
       : arguments_(arguments),
         block_(arguments.block),
         layout_(Product::specialize(arguments.weights.geometry.layout)),
-        stages_(memory + kTableBytes),
+        table_(arguments.table, layout_, memory),
+        stages_(memory + table_.bytes()),
         ring_(barriers, block_.stages),
         reduction_(arguments, stages_, arrived) {}
 
@@ -110,11 +120,9 @@ class WgmmaMainloop {
       if (warp == kConsumerWarps && ptx::elect_one()) produce(x);
     } else {
       if constexpr (kMovesRegisters) ptx::setmaxnreg_inc<kConsumerRegisters>();
-      const auto& table =
-          block_table<typename Product::Input, kTableBytes != 0 ? Product::kBits : 0>(
-              arguments_.table, stages_ - kTableBytes, threadIdx.x, kConsumerThreads);
-      if constexpr (kTableBytes != 0) ptx::bar_sync(kConsumerBarrier, kConsumerThreads);
-      consume(table, warp, threadIdx.x % kWarpSize);
+      table_.fill(threadIdx.x, kConsumerThreads);
+      if constexpr (Table::kIsShared) ptx::bar_sync(kConsumerBarrier, kConsumerThreads);
+      consume(warp, threadIdx.x % kWarpSize);
     }
   }
 
@@ -146,14 +154,14 @@ class WgmmaMainloop {
   __device__ void load_weights(RingCursor at, Sources& sources, int tile) const {
     const int bytes = layout_.load_bytes();
     const AnnouncedBytes announced =
-        ring_.announce(at, Product::loaded_x_bytes(arguments_.grid) + sources.count * bytes);
+        ring_.announce(at, Product::loaded_x_bytes(arguments_) + sources.count * bytes);
 #pragma unroll
     for (int i = 0; i < kTileRows; ++i) {
       if (i >= sources.count) break;
       memcpy_async(stage(at) + kXBytes + i * bytes, sources.tile_rows[i], aligned_size_t<16>(bytes),
                    announced, block_.reads_weights_once ? L2Hint::kEvictFirst : L2Hint::kNone);
     }
-    const unsigned step = layout_.tile_bytes + (tile & 1) * layout_.superblock_bytes;
+    const unsigned step = layout_.distance(tile, 1);
 #pragma unroll
     for (const std::byte*& address : sources.tile_rows) address += step;
   }
@@ -202,8 +210,7 @@ class WgmmaMainloop {
         own.glu_half, lane));
   }
 
-  template <class Table>
-  __device__ void consume(const Table& table, int warp, int lane) const {
+  __device__ void consume(int warp, int lane) const {
     const LaneCoordinates own = lane_coordinates(block_.glu_halves, warp, lane);
     const ConsumerWarp consumer{ring_,
                                 layout_,
@@ -211,7 +218,9 @@ class WgmmaMainloop {
                                 block_.stage_bytes,
                                 lane,
                                 pin_register(kXBytes + own.tile_in_stage * layout_.load_bytes()),
-                                pin_register(own.slice * kWarpSize + own.lane)};
+                                pin_register(own.slice * kWarpSize + own.lane),
+                                static_cast<int>(pin_register(ldmatrix_offset(
+                                    block_.glu_halves, warp, lane, layout_.load_bytes())))};
     const Geometry& geometry = arguments_.weights.geometry;
     TileScheduler<KernelConfig> scheduler(arguments_.scheduler, arguments_.grid);
     RingCursor cursor;
@@ -223,7 +232,13 @@ class WgmmaMainloop {
       const WeightArrays tile_row = arguments_.weights.tile_row(
           work.tokens.expert, own.glu_half, min(row / Tile::kH, geometry.tile_rows - 1));
       Accumulator<float, kTokens> sums = {};
-      Product::multiply(sums, table, {tile_row, own.row % Tile::kH}, work.k, consumer, cursor);
+      Product::multiply(sums, table_.of_lane(lane), {tile_row, own.row % Tile::kH}, work.k,
+                        consumer, cursor);
+      const bool has_total = !TileScheduler<KernelConfig>::kHasStreamK ||
+                             arguments_.stream_k.template gather<kTokens / 8, 1>(
+                                 SavedTile(warp).load(), warp, kConsumerWarps, lane,
+                                 [&](int index, int i) -> float& { return sums[4 * index + i]; });
+      if (!has_total) continue;
       if (!block_.stores_directly) {
         return reduction_.run(warp, 0, lane, [&](int index) {
           Sums eight_tokens;
@@ -239,6 +254,7 @@ class WgmmaMainloop {
   const GemmArguments& arguments_;
   const BlockConfig& block_;
   const Layout layout_;
+  const Table table_;
   std::byte* const stages_;
   const Ring ring_;
   const SplitKReduction<KernelConfig> reduction_;

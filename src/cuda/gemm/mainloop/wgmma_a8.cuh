@@ -6,18 +6,16 @@
 
 namespace subtile::cuda {
 
-/// Multiplies a tile at a time on the 8-bit tensor cores, and adds its sums to the f32 ones under
+/// Multiplies a tile at a time on the int8 tensor cores, and adds its sums to the f32 ones under
 /// the scales of their rows and tokens. One warpgroup does that while the other's products run.
 template <class KernelConfig, class Kind>
 struct A8Product {
   using SliceDecoder = A8Decoder<Kind>;
-  using Input = typename SliceDecoder::Element;
-  using Sum = std::conditional_t<SliceDecoder::kIsFp8, float, std::int32_t>;
+  using Table = ArgumentTable;
+  using Input = std::int8_t;
   static constexpr int kTokens = QuantizedX::kTokens;
   static constexpr int kRegisters = KernelConfig::kValue.fixed_registers;
   static constexpr int kXBytes = QuantizedX::kBytes;
-  static constexpr int kTableBytes = 0;
-  static constexpr int kBits = SliceDecoder::kBits;
   static constexpr bool kTakesFactors = false;
   static_assert(KernelConfig::kValue.tokens == kTokens);
 
@@ -28,7 +26,7 @@ struct A8Product {
 
   __device__ static Gains gains(Exponents) { return {}; }
 
-  __device__ static int loaded_x_bytes(const TileGrid&) { return kXBytes; }
+  __device__ static int loaded_x_bytes(const GemmArguments&) { return kXBytes; }
 
   __device__ static void prefetch_x(const TensorMap<2>&) {}
 
@@ -50,8 +48,8 @@ struct A8Product {
 #pragma unroll 1
     for (int left = k.end - k.first; left > 0; --left) {
       const RingCursor current = cursor;
-      const TileDescriptor<typename SliceDecoder::Element, kTokens> x(warp.stage(current));
-      Accumulator<Sum, kTokens> products;
+      const TileDescriptor<Input, kTokens> x(warp.stage(current));
+      Accumulator<std::int32_t, kTokens> products;
       pin_registers(slice.fragments);
       ptx::wgmma_fence();
 #pragma unroll

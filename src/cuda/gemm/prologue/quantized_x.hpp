@@ -1,6 +1,6 @@
 #pragma once
 
-// Activations quantised to 8 bits, as a workspace holds them: for each 128 tokens and each tile
+// Activations quantised to int8, as a workspace holds them: for each 128 tokens and each tile
 // along k, one block that is copied to a stage as it is.
 //
 //     a swizzled row of 128 bytes for each token | an f32 scale for each token

@@ -30,14 +30,19 @@ __global__ void __launch_bounds__(kThreads) sort_tokens(const TokenSort sort) {
   for (int expert = thread; expert <= experts; expert += kThreads) places[expert] = 0;
   __syncthreads();
   ptx::griddepcontrol_wait();
-  for (int row = thread; row < sort.rows; row += kThreads) atomicAdd(&places[expert_of(row)], 1);
+  const int unsorted_rows = sort.is_sorted ? 0 : sort.rows;
+  for (int row = thread; row < unsorted_rows; row += kThreads)
+    atomicAdd(&places[expert_of(row)], 1);
   __syncthreads();
 
   // Tiles in the high half and tokens in the low one, so that one scan counts both.
   std::int64_t before = 0;
   for (int first = 0; first <= experts; first += kThreads) {
     const int expert = first + thread;
-    const int tokens = expert < experts ? places[expert] : 0;
+    const int tokens = expert >= experts ? 0
+                       : sort.is_sorted  ? sort.counts[expert]
+                                         : places[expert];
+    if (expert < experts && sort.counts != nullptr) sort.counts[expert] = tokens;
     const int tiles = divide_up(tokens, sort.tile_tokens);
     std::int64_t start = 0;
     std::int64_t total = 0;
@@ -55,7 +60,7 @@ __global__ void __launch_bounds__(kThreads) sort_tokens(const TokenSort sort) {
   }
   for (std::int64_t tile = (before >> 32) + thread; tile < sort.tiles; tile += kThreads)
     sort.ranges[tile] = {};
-  for (int row = thread; row < sort.rows; row += kThreads) {
+  for (int row = thread; row < unsorted_rows; row += kThreads) {
     sort.token_rows[atomicAdd(&places[expert_of(row)], 1)] = row;
   }
 

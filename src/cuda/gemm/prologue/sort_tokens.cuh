@@ -17,6 +17,10 @@ struct TokenSort {
   int tiles;
   TokenRange* ranges;
   /// The row of y for each token in the sorted order.
+  /// Null, or where the count of each expert's rows is kept for a second product.
+  int* counts;
+  /// Whether `counts` and `token_rows` are there already, and only the ranges are wanted.
+  bool is_sorted;
   int* token_rows;
   /// For the rows that have no expert, which this kernel writes itself.
   int columns;

@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "cuda/dequant/bf16x3.hpp"
+#include "cuda/gemm/prologue/run_sums.hpp"
 #include "cuda/runtime.hpp"
 
 namespace subtile::cuda {
@@ -63,6 +64,24 @@ __device__ void write_columns(const StageX& staging, std::int64_t token, int fir
   }
 }
 
+/// A warp has one tile's columns, and calls this together.
+template <class T>
+__device__ void write_run_sums(const StageX& staging, std::int64_t token, int first,
+                               const Array<T, kColumnsOfThread>& values, float gain) {
+  static_assert(kWarpSize * kColumnsOfThread == Tile::kC);
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < kColumnsOfThread; ++i) sum += values[i] * gain;
+  for (int lanes = 1; lanes * kColumnsOfThread < staging.run_columns; lanes *= 2)
+    sum += __shfl_xor_sync(~0U, sum, lanes);
+  if (first % staging.run_columns != 0) return;
+  std::byte* const block =
+      staging.run_sums + RunSums::start(token, first / Tile::kC, staging.padded_columns / Tile::kC);
+  reinterpret_cast<float*>(
+      block)[RunSums::index(first % Tile::kC / staging.run_columns, token % RunSums::kTokens)] =
+      sum;
+}
+
 template <class T>
 __global__ void __launch_bounds__(kThreads) stage_x(const StageX staging) {
   // The product may start at once: it waits for this kernel before it reads x.
@@ -89,6 +108,7 @@ __global__ void __launch_bounds__(kThreads) stage_x(const StageX staging) {
 #pragma unroll
       for (int i = 0; i < kColumnsOfThread; ++i) values[i] = sources[i] < 0 ? T{} : row[sources[i]];
       write_columns(staging, token, first, values, gain);
+      if (staging.run_sums != nullptr) write_run_sums(staging, token, first, values, gain);
     }
   }
 }

@@ -26,13 +26,20 @@ struct StageX {
   bool is_bf16x3;
   /// Written for an f32 x: what the sums of each token must be multiplied by.
   float* token_scales;
+  /// Null, or where `RunSums` go, and the columns of a run.
+  std::byte* run_sums;
+  int run_columns;
 };
 
 void load_stage_x();
 void launch_stage_x(const StageX& staging, bool uses_pdl, Stream stream);
 
-void load_quantize_x();
-/// The same, but into the int8 or E4M3 blocks of `QuantizedX`, and without `token_rows`.
-void launch_quantize_x(const StageX& staging, bool is_fp8, bool uses_pdl, Stream stream);
+/// The same without `token_rows`, into the blocks of `QuantizedX`.
+void load_quantize_int8();
+void launch_quantize_int8(const StageX& staging, bool uses_pdl, Stream stream);
+
+/// The same without `token_rows`, into rows of E4M3 with their `token_scales`.
+void load_quantize_fp8();
+void launch_quantize_fp8(const StageX& staging, bool uses_pdl, Stream stream);
 
 }  // namespace subtile::cuda

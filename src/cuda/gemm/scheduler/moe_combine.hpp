@@ -16,9 +16,11 @@ struct CombiningMoeScheduler : SchedulerDefaults {
   Routing routing;
 
   static constexpr bool is_compiled_for(const Config& config) {
-    return config.mainloop == Mainloop::kMma && config.tokens == 8;
+    return config.is_gemv() && config.tokens == 8;
   }
-  static bool serves(const GemmProblem& problem) { return problem.top_k > 0; }
+  static bool serves(const GemmProblem& problem) {
+    return problem.top_k > 0 && !problem.shares_sort;
+  }
 
   static TokenTiling tiling(const GemmProblem& problem, const Config&) {
     return {.tiles = problem.tokens / problem.top_k, .tile_tokens = 1};

@@ -16,7 +16,7 @@ struct GemvMoeScheduler : SchedulerDefaults {
 
   static constexpr bool is_compiled_for(const Config& config) { return config.tokens == 8; }
   static bool serves(const GemmProblem& problem) {
-    return problem.experts > 0 && problem.top_k == 0;
+    return problem.experts > 0 && problem.top_k == 0 && !problem.shares_sort;
   }
 
   static TokenTiling tiling(const GemmProblem& problem, const Config&) {

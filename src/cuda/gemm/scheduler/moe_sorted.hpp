@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#ifdef __CUDACC__
+#include <subtile/ptx/griddepcontrol.cuh>
+#endif
+
 #include "cuda/gemm/configs.hpp"
 #include "cuda/gemm/problem.hpp"
 #include "cuda/gemm/scheduler/work_tile.hpp"
@@ -22,9 +26,10 @@ struct SortedMoeScheduler : SchedulerDefaults {
   static constexpr bool kSortsTokens = true;
 
   const TokenRange* ranges;
+  bool follows_gather;
 
   static constexpr bool is_compiled_for(const Config& config) {
-    return !config.is_dgrad() && config.mainloop != Mainloop::kWgmmaA8;
+    return !config.is_dgrad() && !config.scales_each_tile() && !config.quantizes_x();
   }
   static bool serves(const GemmProblem& problem) {
     return problem.experts > 0 && problem.top_k == 0;
@@ -38,25 +43,19 @@ struct SortedMoeScheduler : SchedulerDefaults {
             .shares_weights = false};
   }
 
-  static SortedMoeScheduler from(const SchedulerInputs& inputs) { return {{}, inputs.sorted}; }
+  static SortedMoeScheduler from(const SchedulerInputs& inputs) {
+    return {{}, inputs.sorted, inputs.gathers_x};
+  }
 
-  /// The ranges may be read without waiting for the previous kernel, which gathers x: it lets this
-  /// one start only after the sort has ended.
+  /// The ranges may be read without waiting for a previous kernel that gathers x, since that lets
+  /// this one start only after the sort has ended.
   SUBTILE_HOST_DEVICE void assign(WorkTile& work, const TileGrid&, const Worker&) const {
+#ifdef __CUDA_ARCH__
+    if (!follows_gather) ptx::griddepcontrol_wait();
+#endif
     const TokenRange& range = ranges[work.token_tile];
     work.tokens = {load(range.expert), load(range.first), load(range.count)};
     work.x_row = work.tokens.first;
-  }
-
- private:
-  /// Reads past L1, where an earlier product that is still running may have left its own ranges. A
-  /// volatile load would too, but ptxas would then doubt that a warp's lanes agree on the result.
-  SUBTILE_HOST_DEVICE static int load(const int& value) {
-#ifdef __CUDA_ARCH__
-    return __ldcg(&value);
-#else
-    return value;
-#endif
   }
 
   /// The count of an expert's tokens is taken to be normally distributed.
@@ -68,6 +67,17 @@ struct SortedMoeScheduler : SchedulerDefaults {
     for (int filled = tile_tokens; filled < mean + 3 * spread; filled += tile_tokens)
       further += std::erfc((filled + 0.5 - mean) / spread) / 2;
     return likely_experts(problem) + problem.experts * further;
+  }
+
+ private:
+  /// Reads past L1, where an earlier product that is still running may have left its own ranges. A
+  /// volatile load would too, but ptxas would then doubt that a warp's lanes agree on the result.
+  SUBTILE_HOST_DEVICE static int load(const int& value) {
+#ifdef __CUDA_ARCH__
+    return __ldcg(&value);
+#else
+    return value;
+#endif
   }
 };
 

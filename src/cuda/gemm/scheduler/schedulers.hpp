@@ -15,13 +15,14 @@
 #include "cuda/gemm/scheduler/dense.hpp"
 #include "cuda/gemm/scheduler/moe_combine.hpp"
 #include "cuda/gemm/scheduler/moe_gemv.hpp"
+#include "cuda/gemm/scheduler/moe_scan.hpp"
 #include "cuda/gemm/scheduler/moe_sorted.hpp"
 #include "cuda/type_list.hpp"
 
 namespace subtile::cuda {
 
-using Schedulers =
-    TypeList<DenseScheduler, SortedMoeScheduler, GemvMoeScheduler, CombiningMoeScheduler>;
+using Schedulers = TypeList<DenseScheduler, SortedMoeScheduler, GemvMoeScheduler,
+                            ScanningMoeScheduler, CombiningMoeScheduler>;
 
 /// A kernel picks its scheduler at run time. That costs a branch for each CTA tile, where a
 /// template parameter would multiply the kernels.
@@ -33,6 +34,7 @@ struct SchedulerInfo {
   bool sorts_tokens;
   bool waits_for_indices;
   bool is_persistent;
+  bool has_passes;
   bool (*is_compiled_for)(const Config&);
   bool (*serves)(const GemmProblem&);
   TokenTiling (*tiling)(const GemmProblem&, const Config&);
@@ -47,7 +49,8 @@ AnyScheduler make_scheduler(const SchedulerInputs& inputs) {
 template <class... Types>
 constexpr std::array<SchedulerInfo, sizeof...(Types)> describe(TypeList<Types...>) {
   return {{{Types::kName, Types::kSortsTokens, Types::kWaitsForIndices, Types::kIsPersistent,
-            &Types::is_compiled_for, &Types::serves, &Types::tiling, &make_scheduler<Types>}...}};
+            Types::kHasPasses, &Types::is_compiled_for, &Types::serves, &Types::tiling,
+            &make_scheduler<Types>}...}};
 }
 
 inline constexpr std::array kSchedulers = describe(Schedulers());

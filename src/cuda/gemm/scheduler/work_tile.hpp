@@ -19,6 +19,10 @@ struct TileGrid {
   /// The tiles of weights along k, and the blocks that share them.
   int k_tiles;
   int split_k;
+  /// Zero, or the CTA tiles that stream-K shares out, and each block's k iterations of those, times
+  /// 2^32.
+  int stream_tiles = 0;
+  std::uint64_t stream_share = 0;
 
   SUBTILE_HOST_DEVICE constexpr int tiles() const { return row_tiles * token_tiles; }
 };
@@ -44,18 +48,35 @@ struct Worker {
   int rank = 0;
   int column = 0;
   int columns = 1;
+  /// The times that the block has been over this CTA tile, with other tokens.
+  int pass = 0;
 };
+
+/// In place of a count of peers: the block hands its sums on to a later one.
+inline constexpr int kContributes = -1;
 
 struct WorkTile {
   int row_tile;
   int token_tile;
   KRange k;
-  /// A count of zero means that the block has nothing to do.
+  /// A count of zero means that the block has nothing to do, and one that exceeds the config's that
+  /// another pass follows.
   TokenRange tokens;
   /// The row of x that belongs to the first token.
   int x_row;
   /// What the worker's sums are multiplied by before they are added to the others'.
   float weight = 1;
+  /// Under stream-K, the blocks whose partial sums this one adds, or `kContributes`.
+  int peers = 0;
+  /// Null, or in place of `x_row` the row of sums of each token, of which `repeats` share a row of
+  /// x.
+  const int* token_rows = nullptr;
+  int repeats = 1;
+
+  SUBTILE_HOST_DEVICE int row_of_x(int token) const {
+    return token_rows != nullptr ? token_rows[token] / static_cast<unsigned>(repeats)
+                                 : x_row + token;
+  }
 };
 
 struct TileCoordinates {
@@ -117,6 +138,8 @@ struct SchedulerInputs {
   Routing routing;
   /// What `sort_tokens` wrote, for a scheduler that asks for it.
   const TokenRange* sorted;
+  /// Whether x is gathered between that kernel and the product.
+  bool gathers_x;
 };
 
 /// A scheduler's answers to the planner and the launcher, unless it gives others.
@@ -126,8 +149,10 @@ struct SchedulerDefaults {
   /// Whether `assign` reads what the stream's previous kernel wrote, so that nothing can be
   /// prefetched.
   static constexpr bool kWaitsForIndices = false;
-  /// Whether a block may take one CTA tile after another.
+  /// Whether a block may take one CTA tile after another, as stream-K needs.
   static constexpr bool kIsPersistent = false;
+  /// Whether a block may pass over a CTA tile several times. It then shares k with no other block.
+  static constexpr bool kHasPasses = false;
 };
 
 }  // namespace subtile::cuda

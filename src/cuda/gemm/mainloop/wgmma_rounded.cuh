@@ -1,7 +1,8 @@
 #pragma once
 
-// A consumer warpgroup's products of 16-bit activations. While one warpgroup decodes its slices
-// into registers, the other's `wgmma`s run. A stage's x is
+// A consumer warpgroup's products with weights that are rounded to x's type: f16, bf16 or E4M3.
+// While one warpgroup decodes its slices into registers, the other's `wgmma`s run. A stage's x is
+// in panels of 128 bytes a token, so with 16 bits it is
 //
 //     columns 0 to 63 | columns 64 to 127
 
@@ -10,26 +11,30 @@
 #include <subtile/core.hpp>
 #include <subtile/tile.cuh>
 
+#include "cuda/dequant/fp8_decoder.hpp"
 #include "cuda/dequant/rounded_decoder.hpp"
 #include "cuda/gemm/mainloop/wgmma.cuh"
 
 namespace subtile::cuda {
 
 template <class KernelConfig, class Kind, class T>
-struct A16Product {
+struct RoundedWgmmaProduct {
+  static constexpr bool kIsFp8 = std::is_same_v<T, float_e4m3_t>;
   using Input = T;
-  using SliceDecoder = RoundedDecoder<Kind, T>;
+  using Decoded = std::conditional_t<kIsFp8, half_t, T>;
+  using SliceDecoder = std::conditional_t<kIsFp8, Fp8Decoder<Kind>, RoundedDecoder<Kind, Decoded>>;
+  using Table = BlockTable<KernelConfig, Kind, Decoded>;
   static constexpr int kTokens = KernelConfig::kValue.tokens;
   static constexpr int kRegisters = KernelConfig::kValue.registers(Kind::kValue, true);
-  static constexpr int kXBytes = kTokens * kTokenTileBytes;
-  static constexpr int kTableBytes = KernelConfig::kValue.table_bytes(Kind::kValue.layout);
-  static constexpr int kBits = DecoderTraits<Kind>::kBits;
+  static constexpr int kXBytes = KernelConfig::kValue.stage_x_bytes();
+  static constexpr int kFragments = Tile::kC / FragmentA<T>::kDepth;
   /// Whether it starts on the next tile while this one's products run. On an H100 that gains up to
   /// 4% from 64 tokens on, but takes registers and holds a second stage.
   static constexpr bool kLooksAhead =
-      kBits <= 8 && (kTokens >= 96 || (kTokens == 64 && Kind::kValue.use == Use::kCommonest));
-  /// Steps that are decoded while the ones before them multiply.
-  static constexpr int kBatch = kLooksAhead ? 4 : 2;
+      DecoderTraits<Kind>::kBits <= 8 &&
+      (kTokens >= 96 || (kTokens == 64 && Kind::kValue.use == Use::kCommonest));
+  /// Fragments that are decoded while the ones before them multiply.
+  static constexpr int kBatch = kFragments / (kLooksAhead ? 2 : 4);
   using Descriptor = TileDescriptor<T, kTokens>;
 
   __device__ static Layout specialize(const Layout& layout) {
@@ -37,8 +42,8 @@ struct A16Product {
   }
 
   /// The rest of a stage's rows keep whatever they hold, since their sums are never stored.
-  __device__ static int loaded_x_bytes(const TileGrid& grid) {
-    return grid.tile_tokens * kTokenTileBytes;
+  __device__ static int loaded_x_bytes(const GemmArguments& arguments) {
+    return arguments.grid.tile_tokens * (kXBytes / kTokens);
   }
 
   __device__ static void prefetch_x(const TensorMap<2>& x) { prefetch(x); }
@@ -52,8 +57,8 @@ struct A16Product {
     }
   }
 
-  template <class Table>
-  __device__ static void multiply(Accumulator<float, kTokens>& sums, const Table& table,
+  template <class LaneTable>
+  __device__ static void multiply(Accumulator<float, kTokens>& sums, const LaneTable& table,
                                   const StoredScaling& stored, KRange k, const ConsumerWarp& warp,
                                   RingCursor& cursor) {
     const RowScaling scaling = stored.scaling<SliceDecoder>();
@@ -72,7 +77,7 @@ struct A16Product {
     const auto start_products = [&](SliceDecoder& slice) {
       const Descriptor x(warp.stage(cursor));
 #pragma unroll
-      for (int batch = 0; batch < kStepsInSlice / kBatch; ++batch) {
+      for (int batch = 0; batch < kFragments / kBatch; ++batch) {
         if (batch > 1) ptx::wgmma_wait_group<1>();  // Frees this half of `weights`.
         if (batch > 0 || !kLooksAhead) decode(slice, batch);
         ptx::wgmma_fence();
