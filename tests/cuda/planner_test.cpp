@@ -187,6 +187,8 @@ TEST(CudaPlanner, ChoosesEveryConfigForSomeProduct) {
       }
     }
   }
+  chosen.insert(
+      plan_of(gemm_of(kInt4, 28672, 8192, {.m = 1, .input = Real::kF16}, kH100), kH100).config);
   for (int config = 0; config < std::ssize(kConfigs); ++config)
     EXPECT_TRUE(chosen.contains(config)) << kConfigs[config].name;
 }

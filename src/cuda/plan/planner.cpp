@@ -195,6 +195,11 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
   if (config.mainloop == Mainloop::kLdg) {
     const bool shares_table = config.table_bytes(problem.geometry.layout) != 0;
     const int warps = plan.row_warps * plan.k_warps;
+    // It fetches nothing while the previous kernel ends, which a model's smaller layers live on.
+    const bool is_large =
+        std::int64_t{problem.geometry.rows} * problem.geometry.columns * problem.glu_halves >=
+        std::int64_t{1} << 27;
+    if (problem.uses_pdl && problem.experts == 0 && !is_large && !shares_table) return true;
     return tokens > 8 || plan.split_k > 2 || warps < (shares_table ? 8 : 2) ||
            (plan.row_warps > 1 && !shares_table);
   }
