@@ -204,6 +204,7 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
            (plan.row_warps > 1 && !shares_table);
   }
   if (takes_single_tokens && problem.tokens > 2 * problem.experts) return true;
+  if (config.is_warp_specialized() && problem.tokens == 1) return true;
   if (config.is_warp_specialized() && tokens <= 4 &&
       launch_config(plan, problem, device).blocks() > device.multiprocessors)
     return true;
