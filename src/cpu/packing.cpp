@@ -29,7 +29,7 @@ using Panel = std::span<const LoweredRow>;
 /// One scale, zero point or minimum for each row of a panel.
 using PanelValues = std::array<float, kPanelRows>;
 
-PanelValues gather(Panel rows, std::vector<float> LoweredRow::*array, std::int64_t index) {
+PanelValues gather(Panel rows, std::vector<float> LoweredRow::* array, std::int64_t index) {
   PanelValues values;
   for (int row = 0; row < kPanelRows; ++row) values[row] = (rows[row].*array)[index];
   return values;

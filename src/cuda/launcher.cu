@@ -25,8 +25,7 @@ const KernelTable& kernel_table() {
     KernelTable table;
     (add_kernels<Files>(table), ...);
     return table;
-  }
-  (std::make_integer_sequence<int, SUBTILE_KERNEL_FILES>());
+  }(std::make_integer_sequence<int, SUBTILE_KERNEL_FILES>());
   return kTable;
 }
 

@@ -36,8 +36,7 @@ std::string binary_of(const cl::Program& program, const cl::Device& device) {
 }
 
 std::string on_one_line(std::string text) {
-  std::ranges::replace_if(
-      text, [](char letter) { return letter == '\n' || letter == '\r'; }, ' ');
+  std::ranges::replace_if(text, [](char letter) { return letter == '\n' || letter == '\r'; }, ' ');
   return text;
 }
 

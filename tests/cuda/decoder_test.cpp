@@ -289,8 +289,7 @@ TEST(CudaDecoders, GiveEachLaneItsFragment) {
     const Packed packed(name);
     [&]<int... Indices>(std::integer_sequence<int, Indices...>) {
       (check_decoder<Indices>(packed, used), ...);
-    }
-    (std::make_integer_sequence<int, kDecoders.size()>());
+    }(std::make_integer_sequence<int, kDecoders.size()>());
   }
   EXPECT_EQ(used.size(), kDecoders.size());
 }

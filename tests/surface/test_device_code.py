@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 KINDS = {1: "compute", 2: "sm"}
-SHIPPED = frozenset({"sm_80", "sm_90", "compute_80"})
+SHIPPED = frozenset({"sm_80", "sm_90", "compute_90"})
 
 
 def targets_of(binary, folder):

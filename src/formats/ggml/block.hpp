@@ -35,32 +35,22 @@
 namespace subtile::ggml {
 
 template <class Block>
-concept Writable = requires {
-  Block::kQuantizer;
-};
+concept Writable = requires { Block::kQuantizer; };
 
 template <class Block>
-concept HasHighPlane = requires(Block block) {
-  block.high;
-};
+concept HasHighPlane = requires(Block block) { block.high; };
 
 template <class Block>
-concept HasLowest = requires(Block block) {
-  block.lowest;
-};
+concept HasLowest = requires(Block block) { block.lowest; };
 
 template <class Block>
-concept HasMinimum = requires(Block block) {
-  block.minimum;
-};
+concept HasMinimum = requires(Block block) { block.minimum; };
 
 template <class Block>
 concept HasCodebook = Block::kEncoding.values == Values::kCodebook;
 
 template <class Block>
-concept LowersItself = requires {
-  &Block::lower;
-};
+concept LowersItself = requires { &Block::lower; };
 
 template <class Block>
 inline constexpr int kGroupsIn = Block::kSize / Block::kEncoding.group;
@@ -107,9 +97,7 @@ SUBTILE_HOST_DEVICE void set_six_bit_scale(Low& low, High& high, unsigned group,
 
 /// A block whose `d` is scattered over other fields has the functions `scale` and `set_scale`.
 template <class Block>
-concept HasScatteredScale = requires(Block block) {
-  block.scale();
-};
+concept HasScatteredScale = requires(Block block) { block.scale(); };
 
 template <class Block>
 SUBTILE_HOST_DEVICE void lower_block(const Block& block, const LoweredBlock& target) {
