@@ -121,7 +121,7 @@ configure() {
   local for_cards
   read -ra for_cards <<<"$(cuda_options)"
   if [[ ${for_cards[*]} == *=OFF ]]; then
-    say "the CUDA back end is off, as it needs a card and nvcc; with nvcc alone, set CUDAARCHS=\"80;90a-real\""
+    say "the CUDA back end is off, as it needs a card and nvcc; with nvcc alone, set CUDAARCHS=\"80-real;90a-real;90-virtual\""
   fi
   cmake -S "$root" --preset "$preset" "${for_cards[@]}" "$@" | sed -n 's/^-- \(subtile: \)/\1/p' >&2
   echo "${for_cards[*]}" >"$build/cuda-options"

@@ -32,7 +32,7 @@ struct Pass {
 /// `Dot::kLift`, 1.5 · 2^23, has two significant bits, so its product is exact with a scale that
 /// has at most 22. Only an f32 scale or a factor can have more.
 void shorten_scales(const Encoding& encoding, int groups, QuantParams& quant) {
-  if (std::max(BiasedDot::kLift, SignedDot::kLift) == 0) return;
+  if (BiasedDot::kLift + SignedDot::kLift == 0) return;
   if (encoding.scales != Scales::kF32 && !encoding.has_factors) return;
   for (int group = 0; group < groups; ++group) {
     SUBTILE_CPU_UNROLL for (Floats& scale : quant.scales[group]) {
