@@ -19,12 +19,12 @@ kernel void sort_rows(global const uchar* restrict indices, Routing routing, uin
   }
   counts[item] = seen;
   barrier(CLK_LOCAL_MEM_FENCE);
+  // Two loops, because PoCL 3.1 miscompiles one that all items run equally often, when it follows
+  // a barrier that an early return can skip.
   uint2 all = 0;
-  uint place = 0;
-  for (uint other = 0; other < items; ++other) {
-    if (other == item) place = all.y;
-    all += counts[other];
-  }
+  for (uint other = 0; other < item; ++other) all += counts[other];
+  uint place = all.y;
+  for (uint other = item; other < items; ++other) all += counts[other];
 
   const uint first_tile = all.x / tile_rows + get_group_id(0);
   const uint tiles = (all.x + all.y) / tile_rows + 1 - all.x / tile_rows;
