@@ -10,15 +10,18 @@ import subtile.torch
 
 FILES = Path(__file__).with_name("files-0.2")
 TOKENS = torch.arange(16)[None]
+EXPECTED = dict(subtile.load(FILES / "expected.safetensors"))
+EXPECTED["split/model"] = subtile.load(FILES / "split/expected.npy").only_tensor()
 
 
 def check(result, name):
-    expected = torch.from_dlpack(subtile.load(FILES / "expected.safetensors")[name])
+    expected = torch.from_dlpack(EXPECTED[name])
     assert (result - expected).norm() <= 2e-5 * expected.norm(), name
 
 
 for load in (transformers.AutoModelForCausalLM.from_pretrained, subtile.torch.from_pretrained):
-    check(load(FILES / "model")(TOKENS).logits, "model")
+    for name in ("model", "split/model"):
+        check(load(FILES / name)(TOKENS).logits, name)
 check(torch.load(FILES / "modules.pt", weights_only=False)(TOKENS), "modules")
 blank = torch.nn.Sequential(torch.nn.Embedding(16, 32), torch.nn.Linear(32, 8))
 subtile.torch.swap(blank, "q8_0", embeddings=True)

@@ -70,9 +70,8 @@ def test_quantised_folders(tmp_path, monkeypatch, device, family):
     assert_same_logits(from_pretrained(tmp_path / "saved"), dense)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.filterwarnings("error:.*stay dense")
-def test_separate_experts_become_a_packed_stack(tmp_path, family):
+def write_mixtral(folder, family):
+    """With a layer for each expert's gate, up and down, as other libraries store them."""
     dense = make_model("mixtral", num_hidden_layers=1, **EXPERTS)
     arrays, _ = pack_linears(dense, family)
     experts, stem = dense.model.layers[0].mlp.experts, "model.layers.0.block_sparse_moe"
@@ -85,13 +84,16 @@ def test_separate_experts_become_a_packed_stack(tmp_path, family):
     }
     settings = pack(arrays, weights, family)
     arrays = {n.replace("model.layers.0.mlp", stem): a for n, a in arrays.items() if a.ndim < 3}
-    write_folder(tmp_path, dense, arrays, settings)
-    if family == "gptq-act-order":
-        with pytest.warns(UserWarning, match="2 layers stay dense.*act-order"):
-            model = from_pretrained(tmp_path)
-    else:
-        model = from_pretrained(tmp_path)
-        assert dense_share(model) < 0.01
+    write_folder(folder, dense, arrays, settings)
+    return dense
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.filterwarnings("error:.*stay dense")
+def test_separate_experts_stay_packed(tmp_path, family):
+    dense = write_mixtral(tmp_path, family)
+    model = from_pretrained(tmp_path)
+    assert dense_share(model) < 0.01
     assert_same_logits(model, dense)
 
 

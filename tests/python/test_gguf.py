@@ -67,8 +67,8 @@ def add_settings(writer, config):
         writer.add_expert_feed_forward_length(config.moe_intermediate_size)
 
 
-def write_gguf(model, path, architecture):
-    """Writes q8_0, and leaves the model with the rounded values."""
+def write_gguf(model, path, architecture, gate_type=Q8_0):
+    """Writes q8_0 but for the experts' gates, and leaves the model with the rounded values."""
     writer = gguf.GGUFWriter(path, architecture)
     add_settings(writer, model.config)
     if model.config.rope_parameters["rope_type"] == "llama3":
@@ -77,15 +77,16 @@ def write_gguf(model, path, architecture):
     for name, tensor in converted(model, architecture):
         data = tensor.contiguous().numpy()
         is_packed = data.ndim > 1 and name.endswith("weight") and "gate_inp" not in name
+        kind = gate_type if "gate_exps" in name else Q8_0
         if is_packed:
-            data = gguf.quantize(data, Q8_0)
-            tensor.copy_(torch.from_numpy(gguf.dequantize(data, Q8_0)))
+            data = gguf.quantize(data, kind)
+            tensor.copy_(torch.from_numpy(gguf.dequantize(data, kind)))
         heads = {"attn_q": HEADS, "attn_k": KEY_HEADS}.get(name.split(".")[-2])
         if heads and architecture == "llama":
             data = data.reshape(heads, 2, -1, *data.shape[1:]).swapaxes(1, 2).reshape(data.shape)
         if architecture == "gemma2" and name.endswith("norm.weight"):
             data = data + 1
-        writer.add_tensor(name, data, raw_dtype=Q8_0 if is_packed else None)
+        writer.add_tensor(name, data, raw_dtype=kind if is_packed else None)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

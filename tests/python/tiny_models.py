@@ -1,6 +1,7 @@
 """Small random models of Transformers, and the dense twins that judge packed ones."""
 
 import copy
+import re
 
 import torch
 import transformers
@@ -62,8 +63,9 @@ def formats_of(model):
 
 def dense_share(model):
     """Of the values of all matrices but embeddings, convolutions and the output layer."""
-    outer = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
-    outer |= {id(m.weight) for m in model.modules() if isinstance(m, _ConvNd)}
+    layers = [m for m in model.modules() if isinstance(m, torch.nn.Embedding | _ConvNd)]
+    outer = {id(parameter) for layer in layers for parameter in layer.parameters()}
+    outer |= {id(p) for name, p in model.named_parameters() if re.search(r"pos(ition)?_emb", name)}
     outer.add(id(getattr(model.get_output_embeddings(), "weight", None)))
     matrices = [p for n, p in model.named_parameters() if p.dim() > 1 and not n.endswith("bias")]
     inner = [each for each in matrices if id(each) not in outer]

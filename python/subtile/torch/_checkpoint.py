@@ -1,5 +1,6 @@
 """A checkpoint that `subtile.load` has opened, as a state dict that reads each tensor on demand."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from subtile._files import PathLike
 from subtile.torch import _state
 from subtile.torch._operand import to_torch
 from subtile.torch._selection import Matrix
+from subtile.torch._split import join, place_of
 from subtile.torch._stored import Source, StoredTensor
 
 #: The `quant_method` of a folder that `save_pretrained` wrote.
@@ -37,6 +39,10 @@ def _is_blob(name: str) -> bool:
     return name.rpartition(".")[2].startswith(_state.PREFIX)
 
 
+def _without_prefix(name: str) -> str:
+    return "".join(name.rpartition(_state.PREFIX)[::2])
+
+
 class Checkpoint:
     def __init__(self, path: PathLike, model: Model) -> None:
         self.path, self.model = path, model
@@ -52,6 +58,12 @@ class Checkpoint:
         #: The stored tensors that have no entry.
         self.unused: list[str] = []
         self._has_outputs_first = True
+        #: By the name of a split stack, the stored name of each of its parts.
+        self._parts: dict[str, dict[str, str]] = defaultdict(dict)
+        for stored in model:
+            name = _without_prefix(stored) if _is_blob(stored) else stored
+            if place := place_of(name):
+                self._parts[place[0]][name] = stored
 
     def __deepcopy__(self, memo: Any) -> "Checkpoint":
         return self
@@ -69,6 +81,12 @@ class Checkpoint:
         return self.model.get(self.stored_names.get(name, name))
 
     def read(self, name: str) -> torch.Tensor:
+        if name not in self._parts:
+            return self._read_one(name)
+        parts = self._parts[name] | ({name: name} if name in self.model else {})
+        return join({part: self._read_one(stored) for part, stored in parts.items()})
+
+    def _read_one(self, name: str) -> torch.Tensor:
         tensor = self.model[name]
         if _is_blob(name) and tensor.format == "u8":
             return as_torch(_state.unpack(to_torch(tensor)))
@@ -83,11 +101,14 @@ class Checkpoint:
         for info in self.model.tensors:
             name = info.name
             if _is_blob(name) and info.format == "u8":
-                name = "".join(name.rpartition(_state.PREFIX)[::2])
+                name = _without_prefix(name)
             elif info.format == "mxfp4-safetensors" and len(info.shape) == 3:
                 name = name.removesuffix(".weight")  # gpt-oss's experts are parameters.
-            self.stored_names[name] = info.name
-            state[name] = Lazy(partial(self.read, info.name))
+            stored = info.name
+            if place := place_of(name):
+                name = stored = place[0]
+            self.stored_names[name] = stored
+            state[name] = Lazy(partial(self.read, stored))
         return state
 
     def oriented(self, values: torch.Tensor, matrix: Matrix | None, shape: torch.Size) -> Any:

@@ -1,5 +1,6 @@
 """Puts packed parameters into a model, whose modules stay the objects that they were."""
 
+import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,6 +15,7 @@ from subtile.torch import _fusion, _state
 from subtile.torch._layers import Linear
 from subtile.torch._operand import Settings, prepare, to_torch
 from subtile.torch._selection import Matrix, find_matrices, select
+from subtile.torch._split import SplitStack, part_name, split_stacks
 from subtile.torch._stored import StoredTensor
 from subtile.torch._tensor import PackedTensor
 
@@ -34,14 +36,22 @@ class Packer:
         #: Why each layer stays dense that the user did not ask to.
         self.dense: dict[str, str] = {}
         self.chosen = {} if format is None else select(model, format, skip, embeddings, self.dense)
+        #: A loader takes only tensors, so these wait for `finish`.
+        self._split_stacks: dict[str, SplitStack] = {}
 
     def pack(self, name: str, values: torch.Tensor, dtype: torch.dtype, device: Any) -> Any:
-        """A `PackedTensor`, or else a dense tensor."""
+        """A `PackedTensor`, a dense tensor, or a placeholder that `finish` replaces."""
         matrix, source = self.matrices.get(name), None
-        if isinstance(values, StoredTensor):
-            source = None if matrix is None else self._gather(values, matrix)
-            if source is None:
-                values = values.to(dtype=dtype).dequantize()
+        if isinstance(values, StoredTensor) and matrix is not None and values.numel():
+            try:
+                source = _gather(values, matrix)
+            except Error as error:
+                if stack := self._split(values, matrix, dtype, device):
+                    self._split_stacks[name] = stack
+                    return torch.zeros((), dtype=dtype, device=device).expand(values.shape)
+                self.dense[matrix.label] = f"no one packed tensor holds their values ({error})"
+        if isinstance(values, StoredTensor) and source is None:
+            values = values.to(dtype=dtype).dequantize()
         if source is None and name in self.chosen:
             rows = values.detach().to(device).resolve_neg()
             rows = rows.mT if self.chosen[name].is_transposed else rows
@@ -51,18 +61,33 @@ class Packer:
         operand = prepare(source, device, self.settings)
         return PackedTensor.parameter(operand, dtype, matrix.is_transposed)
 
-    def _gather(self, values: StoredTensor, matrix: Matrix) -> Tensor | None:
-        try:
-            tensor, shard = values.collect()
-            if shard is not None:  # A model that can be saved needs a tensor of its own.
-                tensor = subtile.unprepare(subtile.prepare(tensor, "cpu", shard=shard))
-            return tensor if values.is_transposed == matrix.is_transposed else _transposed(tensor)
-        except Error as error:
-            self.dense[matrix.label] = f"no one packed tensor holds their values ({error})"
+    def _split(
+        self, values: StoredTensor, matrix: Matrix, dtype: torch.dtype, device: Any
+    ) -> SplitStack | None:
+        """None if its parts cannot stay packed either."""
+        if not matrix.can_split or values.is_transposed:
             return None
+        starts = values.source_starts()
+        if len(starts) > 2:  # Gate and up alternate, and each row would be a part.
+            return None
+        parts = {}
+        for top, bottom in itertools.pairwise([*starts, values.shape[1]]):
+            block: Any = values[:, top:bottom]
+            try:
+                sources = {part_name(top): _gather(block, matrix)}
+            except Error:
+                try:
+                    sources = {part_name(top, e): _gather(m, matrix) for e, m in enumerate(block)}
+                except Error:
+                    return None
+            for name, source in sources.items():
+                parts[name] = PackedTensor.parameter(prepare(source, device, self.settings), dtype)
+        return SplitStack(values.shape, parts)
 
     def finish(self, model: torch.nn.Module) -> dict[str, str]:
         """Gives packed layers their fast paths, says what stays dense, and returns the formats."""
+        for name, stack in self._split_stacks.items():
+            assign(model, name, stack)
         for name, module in model.named_modules():
             if _state.packed_parameters(module):
                 _adopt(module, is_wrapped=name.endswith(".base_layer"))
@@ -74,6 +99,9 @@ class Packer:
             )
             if parameter is not None:
                 formats[matrix.label] = parameter.packed.real.weights.format
+        for name, stack in split_stacks(model).items():
+            parts = _state.packed_parameters(stack).values()
+            formats[name] = "+".join(dict.fromkeys(p.packed.real.weights.format for p in parts))
         labels = defaultdict(list)
         for label, reason in self.dense.items():
             if label not in formats:
@@ -82,6 +110,14 @@ class Packer:
         if labels:
             warnings.warn("\n".join(lines), stacklevel=3)
         return formats
+
+
+def _gather(values: StoredTensor, matrix: Matrix) -> Tensor:
+    """Raises if no one packed tensor holds the values."""
+    tensor, shard = values.collect()
+    if shard is not None:  # A model that can be saved needs a tensor of its own.
+        tensor = subtile.unprepare(subtile.prepare(tensor, "cpu", shard=shard))
+    return tensor if values.is_transposed == matrix.is_transposed else _transposed(tensor)
 
 
 def _transposed(tensor: Tensor) -> Tensor:
@@ -103,13 +139,18 @@ def _adopt(module: Any, is_wrapped: bool) -> None:
             module.bias.requires_grad_(False)
 
 
-def assign(model: torch.nn.Module, name: str, tensor: torch.Tensor) -> None:
+def assign(model: torch.nn.Module, name: str, value: torch.Tensor | SplitStack) -> None:
     path, _, attribute = name.rpartition(".")
-    setattr(model.get_submodule(path), attribute, tensor)
+    owner = model.get_submodule(path)
+    if isinstance(value, SplitStack):
+        delattr(owner, attribute)  # PyTorch puts no module in a parameter's place.
+    setattr(owner, attribute, value)
 
 
 def unpack(model: torch.nn.Module, dtype: torch.dtype) -> None:
     """Makes every packed parameter an ordinary one. Packed layers run on those too."""
+    for name, stack in split_stacks(model).items():
+        assign(model, name, torch.nn.Parameter(stack.to(dtype).dequantize()))
     dense: dict[int, tuple[PackedTensor, torch.nn.Parameter]] = {}
     for module in model.modules():
         for name, old in _state.packed_parameters(module).items():

@@ -28,6 +28,8 @@ class Matrix(NamedTuple):
     #: Whether its last two dimensions are `[K, N]`.
     is_transposed: bool = False
     is_embedding: bool = False
+    #: Whether a `SplitStack` can take its place.
+    can_split: bool = False
 
     @property
     def name(self) -> str:
@@ -52,9 +54,11 @@ def find_matrices(model: torch.nn.Module) -> dict[str, Matrix]:
             yield Matrix(name, "weight", is_transposed=True)
         elif kind.endswith("Experts"):
             is_transposed = getattr(module, "is_transposed", kind == "Llama4TextExperts")
+            # Only the experts that use Transformers' interface run through our `forward`.
+            can_split = not (is_transposed or getattr(module, "has_bias", True))
             for attribute, parameter in module.named_parameters(recurse=False):
                 if parameter.dim() == 3:
-                    yield Matrix(name, attribute, is_transposed)
+                    yield Matrix(name, attribute, is_transposed, can_split=can_split)
 
     modules = dict(model.named_modules(remove_duplicate=False))
     adapters = tuple(
@@ -68,7 +72,8 @@ def find_matrices(model: torch.nn.Module) -> dict[str, Matrix]:
 
 def _obstacle(module: torch.nn.Module, matrix: Matrix, format: str) -> str | None:
     parameter = module._parameters.get(matrix.attribute)
-    others = [*module._parameters, *module._buffers]
+    # These two scale a layer's output, as in Gemma, and not its weights.
+    others = {*module._parameters, *module._buffers} - {"embed_scale", "logit_scale"}
     is_scaled = any(word in name for name in others for word in ("scale", "packed", "qweight"))
     if is_scaled or (parameter is not None and parameter.element_size() == 1):
         return "they hold another library's codes; open the checkpoint with subtile instead"
@@ -158,7 +163,8 @@ def select(
         tied = aliases.get(name, [name])
         if kept.intersection(tied) or not wanted.intersection(tied):
             continue
-        if isinstance(modules[name]._parameters.get(matrix.attribute), PackedTensor):
+        parameter = modules[name]._parameters.get(matrix.attribute)
+        if isinstance(parameter, PackedTensor) or (parameter is not None and not parameter.numel()):
             continue
         obstacles = (_obstacle(modules[n], matrices[n], format) for n in tied if n in matrices)
         if reason := next(filter(None, obstacles), None):

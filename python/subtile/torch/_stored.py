@@ -103,6 +103,11 @@ class StoredTensor(torch.Tensor):
         places: list[int] = (self.rows >> _ROW_BITS).unique().tolist()
         return places
 
+    def source_starts(self) -> list[int]:
+        """Of a stack: the rows of its first matrix at which another source begins."""
+        places = self.rows[0, :, 0] >> _ROW_BITS
+        return [0, *(places.diff().nonzero()[:, 0] + 1).tolist()]
+
     def _read(self) -> list[tuple[Tensor, torch.Tensor, torch.Tensor]]:
         """Each source that it uses, with a mask of the rows that it gives, and their numbers."""
         numbers, result = self.rows.flatten(), []

@@ -13,6 +13,7 @@ from subtile.torch._checkpoint import Checkpoint, scale_output, with_any_prefix
 from subtile.torch._gguf import open_checkpoint
 from subtile.torch._packer import Packer, assign
 from subtile.torch._selection import aliases_of
+from subtile.torch._split import place_of, split_stacks
 from subtile.torch._tensor import PackedTensor
 
 Device = torch.device | str | None
@@ -70,9 +71,17 @@ def _read(
     return tensors
 
 
+def _tensors_of(model: torch.nn.Module) -> dict[str, Any]:
+    """With each split stack as one entry, under the name of the parameter that it replaced."""
+    tensors = model.state_dict(keep_vars=True)
+    return {name: each for name, each in tensors.items() if not place_of(name)} | split_stacks(
+        model
+    )
+
+
 def _take_over(model: torch.nn.Module, twin: torch.nn.Module, path: PathLike) -> None:
     """Moves the tensors of a model that Transformers has loaded into the user's own."""
-    tensors, own = twin.state_dict(keep_vars=True), model.state_dict(keep_vars=True)
+    tensors, own = _tensors_of(twin), _tensors_of(model)
     for name, tensor in own.items():
         if name not in tensors or tensors[name].shape != tensor.shape:
             raise Error(f"{path} has no tensor for the model's {name} of {[*tensor.shape]}")
@@ -82,7 +91,7 @@ def _take_over(model: torch.nn.Module, twin: torch.nn.Module, path: PathLike) ->
             assign(model, name, buffers[name])
     for name, tensor in tensors.items():
         if name in own:
-            assign(model, name, tensor.requires_grad_(own[name].requires_grad))
+            assign(model, name, tensor.requires_grad_(getattr(own[name], "requires_grad", False)))
         elif name.endswith(".scales"):
             scale_output(model.get_submodule(name.removesuffix(".scales")), tensor)
 

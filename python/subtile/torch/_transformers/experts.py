@@ -9,6 +9,7 @@ from transformers.integrations import moe
 from subtile.torch._checkpoint import METHOD
 from subtile.torch._fusion import gate_of
 from subtile.torch._operators import is_compiling, is_inference, multiply, run_experts
+from subtile.torch._split import SplitStack, split_stacks
 from subtile.torch._state import packed_parameters
 from subtile.torch._tensor import PackedTensor
 
@@ -17,6 +18,8 @@ def _project(
     module: Any, name: str, x: torch.Tensor, experts: torch.Tensor, **fused: Any
 ) -> torch.Tensor:
     weight = getattr(module, name)
+    if isinstance(weight, SplitStack):
+        return weight(x, experts)  # type: ignore[no-any-return]
     bias = getattr(module, f"{name}_bias") if module.has_bias else None
     features = weight.shape[-1 if module.is_transposed else -2] // (2 if fused.get("gate") else 1)
     if is_compiling():
@@ -41,11 +44,13 @@ def forward(
 ) -> Any:
     """`[M, K]`, and the experts and weights `[M, T]` of each token, give `[M, K]`."""
     first = "gate_up_proj" if module.has_gate else "up_proj"
-    if not all(isinstance(getattr(module, name), PackedTensor) for name in (first, "down_proj")):
+    stacks = getattr(module, first), module.down_proj
+    if not all(isinstance(each, (PackedTensor, SplitStack)) for each in stacks):
         own_forward = inspect.unwrap(type(module).forward)
         return own_forward(module, hidden_states, top_k_index, top_k_weights)
 
-    can_fuse, gate = is_inference(), None
+    can_fuse = is_inference() and all(isinstance(each, PackedTensor) for each in stacks)
+    gate = None
     if can_fuse and module.has_gate and type(module)._apply_gate is moe._default_apply_gate:
         gate = gate_of(module.act_fn)
     has_norm = getattr(module, "has_post_expert_norm", False)
@@ -68,7 +73,7 @@ def forward(
 
 def enable(model: torch.nn.Module) -> None:
     for module in model.modules():
-        if hasattr(module, "has_gate") and packed_parameters(module):
+        if hasattr(module, "has_gate") and (packed_parameters(module) or split_stacks(module)):
             module.config._experts_implementation_internal = METHOD  # type: ignore[union-attr]
 
 

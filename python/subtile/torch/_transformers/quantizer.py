@@ -17,6 +17,7 @@ from subtile._products import Activations
 from subtile.torch._checkpoint import METHOD, Checkpoint
 from subtile.torch._gguf import open_checkpoint
 from subtile.torch._packer import Packer, assign, unpack
+from subtile.torch._split import PART
 from subtile.torch._stored import StoredTensor
 from subtile.torch._transformers import experts, saving
 
@@ -105,7 +106,7 @@ class SubtileQuantizer(HfQuantizer):  # type: ignore[misc]
         if self._checkpoint is not None:
             self._checkpoint.add_activation_scales(model)
             ignored = model._keys_to_ignore_on_load_unexpected or set()
-            model._keys_to_ignore_on_load_unexpected = {*ignored, saving.PARTS}
+            model._keys_to_ignore_on_load_unexpected = {*ignored, saving.ARRAYS, PART}
         config = self.quantization_config
         self._packer = Packer(
             model, self._format, config.skip, config.embeddings, config.activations
