@@ -3,15 +3,14 @@
 A few run by default, and all of them with `SUBTILE_TEST_ALL=1`.
 """
 
-import inspect
 import os
 
 import pytest
 import torch
 import transformers
+from any_model import logits, make_small
 from judging import error_of
-from small_configs import small_config
-from tiny_models import TOKENS, dense_share, rounded_like
+from tiny_models import dense_share, rounded_like
 
 from subtile.torch import SubtileConfig
 
@@ -28,7 +27,6 @@ FEW = {
 # DBRX keeps all experts' rows in plain matrices, and XLNet's attention is `einsum` over parameters.
 # I-BERT's layers are quantisers of its own.
 PARTLY_DENSE = ("dbrx", "ibert", "xlnet")
-MOST_VALUES = 30_000_000
 
 
 def auto_class(task):
@@ -42,14 +40,8 @@ def kinds_of(task):
 
 
 def make_dense(task, kind, folder):
-    torch.manual_seed(0)
     try:
-        config = small_config(transformers.AutoConfig.for_model(kind))
-        with torch.device("meta"):
-            values = auto_class(task).from_config(config).num_parameters()
-        if values > MOST_VALUES:
-            raise ValueError(f"it still has {values} values")
-        dense = auto_class(task).from_config(config, dtype=torch.float32).eval()
+        dense = make_small(kind, auto_class(task))
         dense.save_pretrained(folder)
         dense, loading = type(dense).from_pretrained(folder, output_loading_info=True)
         if loading["missing_keys"]:
@@ -61,31 +53,6 @@ def make_dense(task, kind, folder):
             raise
         pytest.skip(f"no small dense {kind} could be made: {str(error)[:60]!r}")
     return dense
-
-
-def inputs_of(model):
-    """A prompt and one token, an image, or sound."""
-    config, name = model.config, model.main_input_name
-    if name == "pixel_values":
-        size = getattr(getattr(config, "vision_config", config), "image_size", 64)
-        calls = [{name: torch.randn(1, 3, *([size] * 2 if isinstance(size, int) else size))}]
-    elif name == "input_values":
-        calls = [{name: torch.randn(1, 4000)}]
-    elif name == "input_features":
-        frames = 2 * getattr(config, "max_source_positions", 32)
-        calls = [{name: torch.randn(1, getattr(config, "num_mel_bins", 80), frames)}]
-    else:
-        calls = [{"input_ids": TOKENS}, {"input_ids": TOKENS[:, :1]}]
-    rest = {"use_cache": False} if name == "input_ids" else {}
-    if "decoder_input_ids" in inspect.signature(model.forward).parameters:
-        rest["decoder_input_ids"] = TOKENS
-    return [call | rest for call in calls]
-
-
-@torch.no_grad()
-def logits(model):
-    torch.manual_seed(0)
-    return torch.cat([model(**inputs).logits.flatten() for inputs in inputs_of(model)])
 
 
 @pytest.mark.parametrize(("task", "kind"), [(t, kind) for t in FEW for kind in kinds_of(t)])

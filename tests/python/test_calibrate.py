@@ -10,7 +10,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from test_architectures import make_dense
+from any_model import make_small
 from test_gguf import converted
 
 import subtile
@@ -110,7 +110,7 @@ def divergence(path, dense, report):
     ],
 )
 def test_writes_the_same_formats_with_nearer_outputs(tmp_path, device, kind, suffix, format):
-    dense = make_granite() if kind == "granitemoe" else make_dense(kind)
+    dense = make_granite() if kind == "granitemoe" else make_small(kind)
     if suffix and not dense.config.tie_word_embeddings:
         # Both sides round this table plainly, and that alone would be half of their divergence.
         table = dense.get_input_embeddings().weight.data
@@ -186,7 +186,7 @@ def test_reports_an_expert_that_no_token_reached(tmp_path, command):
 
 
 def test_refuses_what_it_cannot_do_and_leaves_nothing(tmp_path, command):
-    dense = make_dense("llama")
+    dense = make_small("llama")
     file, folder = write_gguf(dense, tmp_path / "m.gguf"), write_folder(dense, tmp_path / "m")
     bare, deeper = tmp_path / "bare", write_folder(dense, tmp_path / "deeper")
     dense.save_pretrained(bare)

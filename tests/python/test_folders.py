@@ -11,12 +11,12 @@ import layers
 import numpy as np
 import pytest
 import torch
+from any_model import logits, make_small
 from gguf_models import write_model
 from judging import error_of
 from numpy.testing import assert_allclose
 from raw_files import normal, safetensors_bytes
 from safetensors.torch import load_file, save_file
-from test_architectures import logits, make_dense
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import subtile
@@ -28,7 +28,7 @@ KINDS = sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) if os.environ.get("SUBTILE_TES
 
 def assert_transformers_agrees(kind, form, folder, dtype=torch.float32):
     pytest.importorskip("bitsandbytes" if form == "nf4" else "compressed_tensors")
-    dense = make_dense(kind)
+    dense = make_small(kind)
     dense.save_pretrained(folder / "dense")
     written = subtile.convert(folder / "dense", folder / "packed", form)
     twin = shutil.copytree(folder / "dense", folder / "twin")
@@ -77,7 +77,7 @@ def test_mxfp4_experts_are_read_too(tmp_path):
     ],
 )
 def test_a_model_that_transformers_cannot_unpack_is_refused(tmp_path, kind, form, cause):
-    make_dense(kind).save_pretrained(tmp_path / "dense")
+    make_small(kind).save_pretrained(tmp_path / "dense")
     with pytest.raises(subtile.Error, match=cause):
         subtile.convert(tmp_path / "dense", tmp_path / "packed", form)
 

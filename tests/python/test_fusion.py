@@ -1,6 +1,8 @@
 """q, k and v take one launch, and gate and up another, for as long as that changes no result."""
 
 import copy
+import inspect
+import pickle
 
 import pytest
 import torch
@@ -110,5 +112,28 @@ def test_generate_with_a_static_cache(cuda):
 def test_a_fused_norm_rounds_as_the_models_own(device, dtype):
     norms = [each.model.norm.to(device, dtype) for each in pair()]
     x = torch.randn(9, 64, device=device, dtype=dtype) * 50
-    assert "forward" in vars(norms[0])
+    assert type(norms[0]) is not type(norms[1])
     assert (norms[0](x) - norms[1](x)).norm() <= 1e-6 * norms[1](x).norm()
+
+
+def test_fused_modules_look_like_the_models_own_and_survive_copies(count_launches):
+    model, dense = pair()
+    block, own = model.model.layers[0], dense.model.layers[0]
+    for name in ("self_attn", "mlp", "input_layernorm"):
+        fused, plain = getattr(block, name), getattr(own, name)
+        assert isinstance(fused, type(plain)) and type(fused).__name__ == type(plain).__name__
+        assert inspect.signature(fused.forward) == inspect.signature(plain.forward)
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert count_launches(other) == 4
+        assert_same_logits(other, dense)
+    x = torch.randn(1, 64)
+    assert_close(block.mlp(x=x), own.mlp(x))
+
+
+@torch.no_grad()
+def test_a_compiled_mlp_notices_a_new_layer():
+    mlp, dense = (each.model.layers[0].mlp for each in pair())
+    compiled, x = torch.compile(mlp, fullgraph=True, backend="eager"), torch.randn(1, 64)
+    assert_close(compiled(x), dense(x))
+    mlp.up_proj = dense.up_proj = torch.nn.Linear(64, 160)
+    assert_close(compiled(x), dense(x))

@@ -103,3 +103,4 @@ def test_gradients_pass_through_them(stored):
 def test_they_run_in_a_compiled_model(stored):
     path, dense = stored
     assert_same_logits(torch.compile(from_pretrained(path), backend="aot_eager"), dense)
+    torch.compiler.reset()  # A frame whose graph broke would be skipped in later tests too.

@@ -5,7 +5,7 @@ Only the modules of Transformers are fused, since their code is known not to wri
 the projections, and only while no derivative is recorded.
 """
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch.nn.modules import module as modules
 from subtile.torch._group import Group
 from subtile.torch._layers import Linear
 from subtile.torch._operators import is_compiling, is_exporting, is_inference
+from subtile.torch._subclasses import can_wrap_forward, wrap_forward
 
 _GATE_AND_UP = ("gate_proj", "up_proj")
 _SHARED_INPUTS = [("q_proj", "k_proj", "v_proj"), ("query", "key", "value"), _GATE_AND_UP]
@@ -36,7 +37,7 @@ def gate_of(activation: object) -> str | None:
 class SharedInput:
     """Layers that their parent calls in turn with one x. The first computes all their outputs.
 
-    It is the parent's forward pre-hook, so a layer that is called from elsewhere runs by itself.
+    The parent's `forward` arms it, so a layer that is called from elsewhere runs by itself.
     """
 
     def __init__(self, layers: list[Linear]) -> None:
@@ -47,9 +48,7 @@ class SharedInput:
         self.is_useful = True
         self.pending: tuple[torch.Tensor, list[torch.Tensor]] | None = None
 
-    def __call__(self, parent: torch.nn.Module, _: Any) -> None:
-        if parent.training or not is_inference() or is_exporting():
-            return
+    def arm(self) -> None:
         if self.pending is not None:
             self.pending, self.is_useful = None, False
         self.is_armed = self.is_useful
@@ -82,34 +81,41 @@ class SharedInput:
         return vars(self) | {"is_armed": False, "pending": None}
 
 
+def with_shared_input(own: Callable[..., Any]) -> Callable[..., Any]:
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.training and is_inference() and not is_exporting():
+            self._shared_input.arm()
+        return own(self, *args, **kwargs)
+
+    return forward
+
+
 def _is_unwatched(module: torch.nn.Module) -> bool:
     return not (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
 
 
-class GatedForward:
-    """The `forward` of a gated MLP, whose gate is the epilogue of the first launch."""
+def with_fused_gate(own: Callable[..., Any]) -> Callable[..., Any]:
+    """For a gated MLP, whose gate becomes the epilogue of the first launch."""
 
-    def __init__(self, children: dict[str, Any]) -> None:
-        self.children = children  # Not the MLP itself, which would make a cycle.
-        self.gate, self.up = (children[name] for name in _GATE_AND_UP)
-        self.group = Group([self.gate._parameters, self.up._parameters])
-
-    def __call__(self, x: torch.Tensor) -> Any:
-        children = self.children
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        children, (group, own_gate, own_up) = self._modules, self._gate_and_up
         gate, up, activation = children["gate_proj"], children["up_proj"], children["act_fn"]
         name, y = gate_of(activation), None
         # An adapter wraps a layer, and a hook wants to see it called.
         if (
             name is not None
-            and gate is self.gate
-            and up is self.up
+            and len(args) == 1
+            and gate is own_gate
+            and up is own_up
             and _is_unwatched(gate)
             and _is_unwatched(up)
             and _is_unwatched(activation)
             and not (modules._global_forward_hooks or modules._global_forward_pre_hooks)
         ):
-            y = self.group.multiply(x, name)
-        return children["down_proj"](activation(gate(x)) * up(x) if y is None else y)
+            y = group.multiply(args[0], name)
+        return own(self, *args, **kwargs) if y is None else children["down_proj"](y)
+
+    return forward
 
 
 def _gated(self: Any, x: Any) -> Any:
@@ -129,16 +135,20 @@ def _norm_in_steps(self: Any, x: Any) -> Any:
     return self.weight * x.to(dtype)
 
 
-def norm_forward(self: Any, hidden_states: torch.Tensor) -> Any:
-    """`_norm_in_steps` in two launches for its eight. Stored pickles name it."""
-    shape = hidden_states.shape[-1:]
-    return self.weight * torch.rms_norm(hidden_states, shape, None, self.variance_epsilon)
+def with_fused_norm(_: Callable[..., Any]) -> Callable[..., Any]:
+    """`_norm_in_steps` in two launches for its eight."""
+
+    def forward(self: Any, hidden_states: torch.Tensor) -> Any:
+        shape = hidden_states.shape[-1:]
+        return self.weight * torch.rms_norm(hidden_states, shape, None, self.variance_epsilon)
+
+    return forward
 
 
 def _computes(module: torch.nn.Module, *functions: Any) -> bool:
     """Whether its `forward` is, instruction for instruction, one of these."""
     code = getattr(type(module).forward, "__code__", None)
-    return "forward" not in vars(module) and any(
+    return any(
         all(getattr(code, part, None) == getattr(each.__code__, part) for part in _CODE)
         for each in functions
     )
@@ -149,22 +159,25 @@ def _is_plain_mlp(module: torch.nn.Module) -> bool:
     return has_children and _computes(module, _gated, _gated_with_a_variable)
 
 
-def fuse(model: torch.nn.Module) -> None:
-    for parent in model.modules():
-        if not type(parent).__module__.startswith("transformers.models."):
+def _fuse_module(parent: Any) -> None:
+    if _computes(parent, _norm_in_steps):
+        wrap_forward(parent, with_fused_norm)
+    for names in _SHARED_INPUTS:
+        layers: list[Any] = [parent._modules.get(name) for name in names]
+        if not all(type(each) is Linear and each.shared_input is None for each in layers):
             continue
-        if _computes(parent, _norm_in_steps):
-            parent.forward = partial(norm_forward, parent)
-        for names in _SHARED_INPUTS:
-            layers: list[Any] = [parent._modules.get(name) for name in names]
-            if not all(type(each) is Linear and each.shared_input is None for each in layers):
-                continue
-            if isinstance(vars(parent).get("forward"), GatedForward):
-                continue
-            if names == _GATE_AND_UP and _is_plain_mlp(parent):
-                parent.forward = GatedForward(parent._modules)
-            elif all(each.out_features % _WIDTH_MULTIPLE == 0 for each in layers):
-                shared = SharedInput(layers)
-                parent.register_forward_pre_hook(shared)
-                for index, layer in enumerate(layers):
-                    layer.shared_input = (shared, index)
+        if names == _GATE_AND_UP and _is_plain_mlp(parent):
+            parent._gate_and_up = (Group([layer._parameters for layer in layers]), *layers)
+            wrap_forward(parent, with_fused_gate)
+        elif all(each.out_features % _WIDTH_MULTIPLE == 0 for each in layers):
+            parent._shared_input = SharedInput(layers)
+            wrap_forward(parent, with_shared_input)
+            for index, layer in enumerate(layers):
+                layer.shared_input = (parent._shared_input, index)
+        return
+
+
+def fuse(model: torch.nn.Module) -> None:
+    for module in model.modules():
+        if type(module).__module__.startswith("transformers.models.") and can_wrap_forward(module):
+            _fuse_module(module)

@@ -39,7 +39,7 @@ class Group:
         kinds = {(part.weights.device, part.weights.shape[-1], part.settings) for part in parts}
         if len(parts) != len(weights) or len(kinds) != 1:
             return
-        self.widths = [storage.shape[-2] for storage in self.storages]
+        self.widths = tuple(storage.shape[-2] for storage in self.storages)
         self.features = sum(self.widths)
         if len(parts) == 1:
             self.operand, self.handle = parts[0], self.storages[0].handle

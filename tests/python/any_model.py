@@ -1,7 +1,12 @@
-"""Shrinks the default configuration of any architecture to that of a model of two small blocks."""
+"""A model of two small blocks for any architecture, made from its default configuration."""
 
+import inspect
+
+import torch
 import transformers
+from tiny_models import TOKENS
 
+MOST_VALUES = 30_000_000
 SIZES = {
     2: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers depth "
     "num_decoder_layers num_encoder_layers num_experts_per_tok num_experts_per_token moe_topk "
@@ -83,3 +88,38 @@ def small_config(config):
         elif name.endswith("layer_types") and isinstance(value, list):
             changes[name] = [value[0], next((v for v in value if v != value[0]), value[0])]
     return type(config)(**changes | SETTINGS.get(config.model_type, {}))
+
+
+def make_small(kind, auto_class=transformers.AutoModelForCausalLM):
+    torch.manual_seed(0)
+    config = small_config(transformers.AutoConfig.for_model(kind))
+    with torch.device("meta"):
+        values = auto_class.from_config(config).num_parameters()
+    if values > MOST_VALUES:
+        raise ValueError(f"it still has {values} values")
+    return auto_class.from_config(config, dtype=torch.float32).eval()
+
+
+def inputs_of(model):
+    """A prompt and one token, an image, or sound."""
+    config, name = model.config, model.main_input_name
+    if name == "pixel_values":
+        size = getattr(getattr(config, "vision_config", config), "image_size", 64)
+        calls = [{name: torch.randn(1, 3, *([size] * 2 if isinstance(size, int) else size))}]
+    elif name == "input_values":
+        calls = [{name: torch.randn(1, 4000)}]
+    elif name == "input_features":
+        frames = 2 * getattr(config, "max_source_positions", 32)
+        calls = [{name: torch.randn(1, getattr(config, "num_mel_bins", 80), frames)}]
+    else:
+        calls = [{"input_ids": TOKENS}, {"input_ids": TOKENS[:, :1]}]
+    rest = {"use_cache": False} if name == "input_ids" else {}
+    if "decoder_input_ids" in inspect.signature(model.forward).parameters:
+        rest["decoder_input_ids"] = TOKENS
+    return [call | rest for call in calls]
+
+
+@torch.no_grad()
+def logits(model):
+    torch.manual_seed(0)
+    return torch.cat([model(**inputs).logits.flatten() for inputs in inputs_of(model)])
