@@ -8,7 +8,8 @@ find_package(nanobind CONFIG REQUIRED)
 # runtime, so that comes from the package nanobind-backend.
 nanobind_add_module(subtile_python NB_SUPPRESS_WARNINGS
   BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
-  bindings/capsules.cpp bindings/gil.cpp bindings/module.cpp bindings/openmp.cpp)
+  bindings/capsules.cpp bindings/files.cpp bindings/gil.cpp bindings/module.cpp bindings/openmp.cpp
+  bindings/products.cpp bindings/tensors.cpp bindings/weights.cpp)
 target_link_libraries(subtile_python PRIVATE subtile::subtile ${CMAKE_DL_LIBS})
 set_target_properties(subtile_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/subtile)
