@@ -31,7 +31,11 @@ namespace {
 using namespace subtile;
 using Numbers = std::array<double, sizeof(cuda::Costs) / sizeof(double)>;
 
-constexpr cuda::DeviceProperties kH100;
+/// The H100, which has no clusters or `wgmma` when it runs sm_80's code.
+cuda::DeviceProperties device_of(const SweepCase& sweep) {
+  const bool is_sm90a = sweep.kind != "sm80";
+  return {.has_clusters = is_sm90a, .has_wgmma = is_sm90a};
+}
 
 struct Timing {
   cuda::Plan plan;
@@ -41,13 +45,14 @@ struct Timing {
 struct Sample {
   SweepCase sweep;
   cuda::GemmProblem problem;
+  cuda::DeviceProperties device;
   /// Of the plans that the planner weighs.
   std::vector<Timing> timings;
   /// Of all that were timed.
   Timing fastest{{}, INFINITY};
 
   double estimate(const Timing& timing, const Numbers& costs) const {
-    return estimate_microseconds(timing.plan, problem, kH100, std::bit_cast<cuda::Costs>(costs));
+    return estimate_microseconds(timing.plan, problem, device, std::bit_cast<cuda::Costs>(costs));
   }
 };
 
@@ -70,9 +75,9 @@ std::vector<Sample> read_samples() {
         fields[0], fields[1], std::stoll(fields[2]), std::stoll(fields[3]), std::stoll(fields[4]),
         fields[5]};
     if (samples.empty() || samples.back().sweep != sweep) {
-      samples.push_back({sweep, problem_of(sweep)});
+      samples.push_back({sweep, problem_of(sweep), device_of(sweep)});
       weighed.clear();
-      for_each_candidate(samples.back().problem, kH100, cuda::Candidates::kLikely,
+      for_each_candidate(samples.back().problem, samples.back().device, cuda::Candidates::kLikely,
                          [&](const cuda::Plan& each) { weighed.push_back(each); });
     }
     Sample& sample = samples.back();

@@ -3,8 +3,9 @@
 //     bench_cuda_plans FORMAT,... INPUT_FORMAT NxK,... M,... [WINDOW [KIND,...]]
 //
 // Prints CSV. WINDOW leaves out the plans whose estimate is over that many times the best one. A
-// KIND is `plain`, `no-overlap`, `gate`, `experts` (128 of them, 8 for each token), `expert-sum`
-// (the same with routing weights), `int8` or `fp8` (activations), or `transposed`.
+// KIND is `plain`, `no-overlap`, `sm80` (in a library that runs sm_80's code), `gate`, `experts`
+// (128 of them, 8 for each token), `expert-sum` (the same with routing weights), `int8` or `fp8`
+// (activations), or `transposed`.
 
 #include <fmt/core.h>
 
@@ -40,6 +41,8 @@ std::vector<Candidate> find_candidates(const SweepCase& sweep, const Weights& we
   const auto& stored =
       static_cast<const cuda::CudaWeights&>(*weights.state().segments.front().prepared);
   const cuda::DeviceProperties& device = stored.context().properties();
+  if (sweep.kind == "sm80" && device.has_clusters)
+    throw Error("the kind sm80 needs a library that has only sm_80's code");
   if (sweep.problem().top_k > 0 && !stored.can_combine(sweep.problem())) return {};
   const cuda::GemmProblem gemm = stored.describe(sweep.problem());
   std::vector<Candidate> candidates;

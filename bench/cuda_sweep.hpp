@@ -33,7 +33,7 @@ struct SweepCase {
   Problem problem() const {
     Problem result{.m = m,
                    .input = real_type(input, "x"),
-                   .overlap = kind != "no-overlap",
+                   .overlap = kind != "no-overlap" && kind != "sm80",
                    .is_transposed = kind == "transposed"};
     if (kind == "gate") {
       result.gate = Gate::kSilu;
@@ -45,8 +45,8 @@ struct SweepCase {
       result.activations = kind == "fp8" ? Activations::kFp8 : Activations::kInt8;
     } else if (kind != "plain" && result.overlap && !result.is_transposed) {
       throw Error(
-          "the kind is plain, no-overlap, gate, experts, expert-sum, int8, fp8 or transposed, "
-          "not " +
+          "the kind is plain, no-overlap, sm80, gate, experts, expert-sum, int8, fp8 or "
+          "transposed, not " +
           kind);
     }
     return result;
