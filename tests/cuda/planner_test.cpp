@@ -322,6 +322,15 @@ TEST(CudaScheduler, SharesStreamKEvenlyAndFindsEachTilesPeers) {
   }
 }
 
+TEST(CudaPlanner, GivesEachMultiprocessorTwoNarrowMmaBlocksRatherThanOneThatSplitsK) {
+  constexpr DeviceProperties kSm80OnH100{.has_clusters = false, .has_wgmma = false};
+  for (const auto& [n, k] : {std::pair{14336, 4096}, {28672, 8192}}) {
+    const Problem problem{.m = 64, .input = Real::kF16};
+    const Plan plan = plan_of(gemm_of(kInt4, n, k, problem, kSm80OnH100), kSm80OnH100);
+    EXPECT_EQ(name_of(plan), "mma64/warps4x1/stages4/streamk264/blocks2");
+  }
+}
+
 TEST(CudaPlanner, TakesStreamKOnlyWithAWorkspace) {
   for (const DeviceProperties& device : {kH100, kA100}) {
     Problem problem{.m = 256, .input = Real::kF16};

@@ -68,7 +68,7 @@ class Estimate {
   double total() const {
     const double mainloop =
         soft_maximum({memory(), issue(), waves_ * launch_.k_iterations * iteration(), pipeline()});
-    return start() + mainloop + end(mainloop);
+    return start() + mainloop * stalls() + end(mainloop);
   }
 
  private:
@@ -158,6 +158,15 @@ class Estimate {
     const int matrices = uses_wgmma ? 1 : std::max(problem_.top_k, problem_.glu_halves);
     const double around = uses_wgmma ? 0 : plan_.row_warps * plan_.k_warps * costs_.warp;
     return busiest_ * (launch_.block_k_tiles * matrices * tile + around);
+  }
+
+  /// The factor by which a wide `mma.sync` mainloop is slower than its limits.
+  double stalls() const {
+    if (config_.mainloop != Mainloop::kMma || !config_.is_wide()) return 1;
+    // A tile of 128 tokens has enough products between two barriers to run as fast alone.
+    const bool is_alone = config_.tokens < 128 && (busiest_ < 2 || launch_.resident_blocks == 1);
+    return 1 + (is_alone ? costs_.lone_block : 0) +
+           (plan_.k_warps > problem_.glu_halves ? costs_.k_warps : 0);
   }
 
   double pipeline() const {

@@ -62,6 +62,10 @@ struct Costs {
   double drift = 0.148;     ///< A GEMV wave's time, since the next kernel waits for its last warp.
   double ramp = 0.187;      ///< The time of the bytes in flight, where they are not prefetched.
   double prefetch = 0.273;  ///< The same time where they are, which hides the start.
+
+  // The share that is added to a mainloop of wide `mma.sync` tiles, as cards without `wgmma` run.
+  double lone_block = 0.242;  ///< Where no second block fills the waits at a block's barriers.
+  double k_warps = 0.151;     ///< Where warps split k, so that fewer of them share a tile of x.
 };
 
 /// Good for ranking plans, and otherwise only roughly right.
