@@ -31,7 +31,10 @@ constexpr std::int64_t kCheckedOutputs = 256;
 /// The part of CLBlast's C interface that is used here. Buffers are `cl_mem`s.
 class ClBlast {
  public:
-  explicit ClBlast(Device device) : device_(device), queue_(opencl_handles(device).queue) {
+  explicit ClBlast(Device device)
+      : device_(device),
+        queue_(opencl_handles(device).queue),
+        library_(dlopen("libclblast.so.1", RTLD_NOW)) {
     if (library_ == nullptr) throw Error(std::string("cannot open CLBlast: ") + dlerror());
   }
 
@@ -78,9 +81,10 @@ class ClBlast {
     }
   }
 
-  void* library_ = dlopen("libclblast.so.1", RTLD_NOW);
   Device device_;
   Queue queue_;
+  /// It is opened last, since opening OpenCL's loader would clear `dlerror`.
+  void* library_;
 };
 
 Tensor transpose(const Tensor& matrix) {

@@ -20,7 +20,7 @@ namespace {
 
 constexpr const char* kUsage =
     R"(usage: bench_cpu_peers [--ggml FOLDER] [--openblas LIBRARY] [OPTION VALUE]...
-  --ggml      a folder with libggml-base.so and libggml-cpu*.so; compares int8 activations
+  --ggml      a folder with libggml-base.so and libggml-cpu*.so; compares int8 and exact activations
   --openblas  the path of OpenBLAS; compares exact activations, with dense f32 as the peer
 Each peer needs only its own option. The others, with their defaults:
 )";
@@ -240,10 +240,13 @@ class Comparison {
 void compare(const Options& options) {
   if (!options.text("--ggml").empty()) {
     const Ggml ggml(options.text("--ggml"));
-    Comparison comparison(options, Activations::kInt8);
-    comparison.print(ggml.name(), options.list("--formats"), [&](const Tensor& weights) {
-      return ggml.contenders(weights, comparison.copies(weights.bytes()));
-    });
+    for (const auto& [activations, formats] :
+         {std::pair{Activations::kInt8, "--formats"}, {Activations::kExact, "--exact-formats"}}) {
+      Comparison comparison(options, activations);
+      comparison.print(ggml.name(), options.list(formats), [&](const Tensor& weights) {
+        return ggml.contenders(weights, comparison.copies(weights.bytes()));
+      });
+    }
   }
   if (!options.text("--openblas").empty()) {
     const OpenBlas blas(options.text("--openblas"));
