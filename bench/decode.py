@@ -35,20 +35,17 @@ PROMPT_TOKENS = 32
 # On a text that a model has memorised, such as a licence, a few lost tokens dominate the mean.
 TEXT = Path(__file__).with_name("decode_text.txt")
 TEXT_TOKENS = 256
-Clock = Callable[[], float]
 
 
 def report(**record: object) -> None:
     print(json.dumps(record), flush=True)
 
 
-def tokens_per_second(
-    generate: Callable[..., torch.Tensor], tokens: int, clock: Clock = time.perf_counter
-) -> float:
+def tokens_per_second(generate: Callable[..., torch.Tensor], tokens: int) -> float:
     """The prompt's time is included."""
-    start = clock()
+    start = time.perf_counter()
     generate(min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False, pad_token_id=0).cpu()
-    return tokens / (clock() - start)
+    return tokens / (time.perf_counter() - start)
 
 
 def quantize(model: Any, weights: str) -> None:
@@ -115,7 +112,7 @@ def run_static(kinds: list[str]) -> None:
 
 
 @torch.no_grad()
-def run_real(name: str, kinds: list[str], clock: Clock) -> None:
+def run_real(name: str, kinds: list[str]) -> None:
     """The first kind is the one from which the others' KL divergence is taken."""
     text = transformers.AutoTokenizer.from_pretrained(name)(TEXT.read_text(), return_tensors="pt")
     tokens, first = text.input_ids[:, :TEXT_TOKENS], None
@@ -132,7 +129,7 @@ def run_real(name: str, kinds: list[str], clock: Clock) -> None:
             weights=kind,
             megabytes=round(model.get_memory_footprint() / 1e6),
             tokens_per_second=round(
-                statistics.median(tokens_per_second(generate, 16, clock) for _ in range(3)), 1
+                statistics.median(tokens_per_second(generate, 16) for _ in range(3)), 1
             ),
             kl_divergence=round(float(divergences.mean()), 5),
             median_divergence=round(float(divergences.median()), 5),
@@ -145,11 +142,9 @@ def main() -> None:
     parser.add_argument("weights", nargs="+", help="`dense`, a format, `bitsandbytes` or `torchao`")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for cpu")
     parser.add_argument("--static", action="store_true", help="a static cache, which compiles")
-    parser.add_argument("--cpu-time", action="store_true", help="for one thread of a busy host")
     arguments = parser.parse_args()
     if arguments.device == "cpu":
-        clock = time.process_time if arguments.cpu_time else time.perf_counter
-        run_real(arguments.model, arguments.weights, clock)
+        run_real(arguments.model, arguments.weights)
     elif not arguments.static:
         run_default(arguments.weights)
     else:

@@ -8,7 +8,6 @@ import json
 import os
 import statistics
 import time
-from collections.abc import Callable
 
 import vllm
 from vllm.distributed import cleanup_dist_env_and_memory
@@ -16,13 +15,13 @@ from vllm.distributed import cleanup_dist_env_and_memory
 PROMPT_TOKENS, NEW_TOKENS, TURNS = 8, 24, 3
 
 
-def tokens_per_second(engine: vllm.LLM, batch: int, clock: Callable[[], float]) -> float:
+def tokens_per_second(engine: vllm.LLM, batch: int) -> float:
     """The prompts' time is included."""
     prompts = [{"prompt_token_ids": [*range(i, i + PROMPT_TOKENS)]} for i in range(batch)]
     sampling = vllm.SamplingParams(temperature=0, max_tokens=NEW_TOKENS, ignore_eos=True)
-    start = clock()
+    start = time.perf_counter()
     engine.generate(prompts, sampling, use_tqdm=False)
-    return batch * NEW_TOKENS / (clock() - start)
+    return batch * NEW_TOKENS / (time.perf_counter() - start)
 
 
 def main() -> None:
@@ -30,9 +29,7 @@ def main() -> None:
     parser.add_argument("weights", nargs="+", help="`dense` or a format")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--cpu-time", action="store_true", help="for one thread of a busy host")
     arguments = parser.parse_args()
-    clock = time.process_time if arguments.cpu_time else time.perf_counter
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     for weights in arguments.weights:
         packed = {"quantization": "subtile", "additional_config": {"subtile": {"format": weights}}}
@@ -48,7 +45,7 @@ def main() -> None:
             **({} if weights == "dense" else packed),
         )
         for batch in (1, 8):
-            rate = statistics.median(tokens_per_second(engine, batch, clock) for _ in range(TURNS))
+            rate = statistics.median(tokens_per_second(engine, batch) for _ in range(TURNS))
             record = {"weights": weights, "batch": batch, "tokens_per_second": round(rate, 1)}
             print(json.dumps(record), flush=True)
         engine.llm_engine.engine_core.shutdown()

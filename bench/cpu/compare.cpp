@@ -159,6 +159,7 @@ class Comparison {
 
   void print(const std::string& peer, const std::vector<std::string>& formats,
              const MakePeers& make_peers) const {
+    if (formats.empty()) return;
     for (const std::string& count : options_.list("--threads")) {
       set_threads(Options::positive(count));
       std::printf("\n%s, against %s.\n\n", Device().description().c_str(), peer.c_str());
