@@ -107,3 +107,16 @@ def test_it_reports_its_own_size_and_stays_frozen():
     assert (weight.shape, weight.dtype, weight.requires_grad) == ((N, K), torch.float32, False)
     with pytest.raises(BufferError, match="dequantize"):
         subtile.from_dlpack(weight)
+
+
+def misaligned(tensor):
+    memory = torch.frombuffer(bytearray(tensor.nbytes + 1), dtype=tensor.dtype, offset=1)
+    return memory.view(tensor.shape).copy_(tensor)
+
+
+def test_operands_may_start_at_any_byte():
+    (layer, dense), (stack, experts) = make(), make(shape=(E, N, K))
+    y = functional.linear(misaligned(X), layer.weight, misaligned(BIAS))
+    assert_close(y, functional.linear(X, dense, BIAS))
+    assert_close(functional.embedding(misaligned(IDS), layer.weight), dense[IDS])
+    assert_close(stack(X, misaligned(torch.full((5,), 2))), X @ experts[2].T)

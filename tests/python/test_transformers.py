@@ -12,6 +12,7 @@ import torch
 import transformers
 from judging import assert_close, error_of
 from tiny_models import (
+    EXPERTS,
     QWEN_EXPERTS,
     SIZES,
     TOKENS,
@@ -220,3 +221,16 @@ def test_an_exported_model_runs_once_loaded(tmp_path):
 
 def test_what_version_0_2_stored():
     runpy.run_path(Path(__file__).parents[1] / "compat/package_0_2.py")
+
+
+@pytest.mark.parametrize(("kind", "settings"), [("qwen2", {}), ("gpt_oss", EXPERTS)])
+def test_a_file_whose_arrays_are_not_aligned(tmp_path, kind, settings):
+    """Early releases of safetensors did not pad the header, and the biases are mapped in place."""
+    dense = make_model(kind, **settings)
+    dense.save_pretrained(tmp_path)
+    data = (tmp_path / "model.safetensors").read_bytes()
+    size = int.from_bytes(data[:8], "little")
+    longer = (size + 1).to_bytes(8, "little") + data[8 : 8 + size] + b" " + data[8 + size :]
+    (tmp_path / "model.safetensors").write_bytes(longer)
+    model = type(dense).from_pretrained(tmp_path, quantization_config=SubtileConfig("int4g32"))
+    assert_same_logits(model, rounded_like(dense, model))

@@ -24,6 +24,13 @@ def _workspace(size: int, index: int) -> object:
     return to_dlpack(torch.empty(size, dtype=torch.uint8, device=index))
 
 
+def _readable(tensor: torch.Tensor) -> torch.Tensor:
+    """Dense and aligned. Transformers maps a file's parameters wherever its header leaves them."""
+    if tensor.data_ptr() % tensor.element_size():
+        return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.contiguous()
+
+
 def _result_shape(
     x: torch.Tensor, experts: torch.Tensor | None, features: int, routing: torch.Tensor | None
 ) -> list[int]:
@@ -47,15 +54,15 @@ def _launch(
     y = x.new_empty(*_result_shape(x, experts, features, routing))  # Parsed faster than a list.
     index = x.get_device()
     _core.multiply(
-        to_dlpack(x.contiguous()),
+        to_dlpack(_readable(x)),
         operand.weights,
         to_dlpack(y),
         options,
-        None if bias is None else to_dlpack(bias.contiguous()),
-        None if experts is None else to_dlpack(experts.contiguous()),
+        None if bias is None else to_dlpack(_readable(bias)),
+        None if experts is None else to_dlpack(_readable(experts)),
         None if index < 0 else _workspace,
         0 if index < 0 else torch._C._cuda_getCurrentRawStream(index),
-        None if routing is None else to_dlpack(routing.contiguous()),
+        None if routing is None else to_dlpack(_readable(routing)),
     )
     return y
 
@@ -78,15 +85,15 @@ def _launch_moe(
     y = x.new_empty(*x.shape[:-1], features)
     index = x.get_device()
     _core.moe(
-        to_dlpack(x.contiguous()),
+        to_dlpack(_readable(x)),
         gate_up.weights,
         down.weights,
-        to_dlpack(experts.contiguous()),
-        to_dlpack(routing.contiguous()),
+        to_dlpack(_readable(experts)),
+        to_dlpack(_readable(routing)),
         to_dlpack(y),
         gate_up.options[gate],
-        None if gate_up_bias is None else to_dlpack(gate_up_bias.contiguous()),
-        None if down_bias is None else to_dlpack(down_bias.contiguous()),
+        None if gate_up_bias is None else to_dlpack(_readable(gate_up_bias)),
+        None if down_bias is None else to_dlpack(_readable(down_bias)),
         None,
         None if index < 0 else _workspace,
         0 if index < 0 else torch._C._cuda_getCurrentRawStream(index),
@@ -167,7 +174,7 @@ def gather_rows(
     torch._assert_async(is_inside.all(), "an index is out of range of a packed embedding")
     decoded = dtype if dtype in FORMATS else torch.float32
     rows = indices.new_empty(*indices.shape, columns, dtype=decoded)
-    subtile.gather_rows(weights, indices.contiguous(), out=rows)
+    subtile.gather_rows(weights, _readable(indices), out=rows)
     return rows.to(dtype)
 
 
