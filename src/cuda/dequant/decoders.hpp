@@ -64,134 +64,53 @@ constexpr Decoder gemv_decoder(int group, Codebook codebook) {
 }
 
 // clang-format off: a table.
-struct Int4G128 {
-  static constexpr Decoder kValue =
-      fixed_decoder(Use::kCommonest, {.bits = 4, .zero = 8, .group = 128, .scales = Scales::kF16});
-};
-struct Uint4G128 {
-  static constexpr Decoder kValue = fixed_decoder(
-      Use::kCommonest,
-      {.bits = 4, .group = 128, .scales = Scales::kF16, .offsets = Offsets::kZeroPoints});
-};
-struct Q40 {
-  static constexpr Decoder kValue =
-      fixed_decoder(Use::kCommonest, {.bits = 4, .zero = 8, .group = 32, .scales = Scales::kF16});
-};
-struct Q4K {
-  static constexpr Decoder kValue = fixed_decoder(
-      Use::kCommonest,
-      {.bits = 4, .group = 32, .scales = Scales::kInt8UnderF16, .offsets = Offsets::kMinimums});
-};
-struct Q2K {
-  static constexpr Decoder kValue = fixed_decoder(
-      Use::kUsual,
-      {.bits = 2, .group = 16, .scales = Scales::kUint4UnderF16, .offsets = Offsets::kMinimums});
-};
-struct Q3K {
-  static constexpr Decoder kValue = fixed_decoder(
-      Use::kUsual, {.bits = 3, .zero = 4, .group = 16, .scales = Scales::kInt8UnderF16});
-};
-struct Int2G128 {
-  static constexpr Decoder kValue =
-      fixed_decoder(Use::kUsual, {.bits = 2, .zero = 2, .group = 128, .scales = Scales::kF16});
-};
-struct Int3G128 {
-  static constexpr Decoder kValue =
-      fixed_decoder(Use::kUsual, {.bits = 3, .zero = 4, .group = 128, .scales = Scales::kF16});
-};
-struct Integer2G32 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 2, Use::kUsual, 32);
-};
-struct Integer3G32 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 3, Use::kUsual, 32);
-};
-struct Integer4G32 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 4, Use::kUsual, 32);
-};
-struct Integer5G32 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 5, Use::kUsual, 32);
-};
-struct Integer1 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 1, Use::kRare);
-};
-struct Integer2 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 2, Use::kRare);
-};
-struct Integer3 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 3, Use::kRare);
-};
-struct Integer4 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 4, Use::kRare);
-};
-struct Integer5 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 5, Use::kRare);
-};
-struct Integer6 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 6, Use::kUsual);
-};
-struct Integer8 {
-  static constexpr Decoder kValue = general_decoder(Values::kInteger, 8, Use::kUsual);
-};
-struct Table1 {
-  static constexpr Decoder kValue = general_decoder(Values::kTable, 1, Use::kRare);
-};
-struct Table4 {
-  static constexpr Decoder kValue = general_decoder(Values::kTable, 4, Use::kUsual);
-};
-struct Vec8Points {
-  static constexpr Decoder kValue = codebook_decoder(Codebook::kIq2Xs);
-};
-struct Vec4Points {
-  static constexpr Decoder kValue = codebook_decoder(Codebook::kIq3S);
-};
-struct E4M3 {
-  static constexpr Decoder kValue = general_decoder(Values::kE4M3, 8, Use::kUsual);
-};
-struct E5M2 {
-  static constexpr Decoder kValue = general_decoder(Values::kE5M2, 8, Use::kRare);
-};
-struct DenseF16 {
-  static constexpr Decoder kValue = general_decoder(Values::kF16, 16, Use::kUsual);
-};
-struct DenseBF16 {
-  static constexpr Decoder kValue = general_decoder(Values::kBF16, 16, Use::kUsual);
-};
-struct DenseF32 {
-  static constexpr Decoder kValue = general_decoder(Values::kF32, 32, Use::kRare);
-};
-struct Nf4 {
-  static constexpr Decoder kValue = gemv_decoder(64, Scales::kF32);
-};
-struct Mxfp4 {
-  static constexpr Decoder kValue = gemv_decoder(32, Scales::kE8M0);
-};
-struct Nvfp4 {
-  static constexpr Decoder kValue = gemv_decoder(16, Scales::kE4M3);
-};
-struct Iq4Xs {
-  static constexpr Decoder kValue = gemv_decoder(32, Scales::kInt8UnderF16);
-};
-struct Iq3S {
-  static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq3S);
-};
-struct Iq3Xxs {
-  static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq3Xxs);
-};
-struct Iq2S {
-  static constexpr Decoder kValue = gemv_decoder(16, Codebook::kIq2S);
-};
-struct Iq2Xs {
-  static constexpr Decoder kValue = gemv_decoder(16, Codebook::kIq2Xs);
-};
-struct Iq2Xxs {
-  static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq2Xxs);
-};
-struct Iq1M {
-  static constexpr Decoder kValue = gemv_decoder(16, Codebook::kIq1);
-};
-struct Iq1S {
-  static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq1);
-};
+struct Int4G128    { static constexpr Decoder kValue = fixed_decoder(Use::kCommonest,
+    {.bits = 4, .zero = 8, .group = 128, .scales = Scales::kF16}); };
+struct Uint4G128   { static constexpr Decoder kValue = fixed_decoder(Use::kCommonest,
+    {.bits = 4, .group = 128, .scales = Scales::kF16, .offsets = Offsets::kZeroPoints}); };
+struct Q40         { static constexpr Decoder kValue = fixed_decoder(Use::kCommonest,
+    {.bits = 4, .zero = 8, .group = 32, .scales = Scales::kF16}); };
+struct Q4K         { static constexpr Decoder kValue = fixed_decoder(Use::kCommonest,
+    {.bits = 4, .group = 32, .scales = Scales::kInt8UnderF16, .offsets = Offsets::kMinimums}); };
+struct Q2K         { static constexpr Decoder kValue = fixed_decoder(Use::kUsual,
+    {.bits = 2, .group = 16, .scales = Scales::kUint4UnderF16, .offsets = Offsets::kMinimums}); };
+struct Q3K         { static constexpr Decoder kValue = fixed_decoder(Use::kUsual,
+    {.bits = 3, .zero = 4, .group = 16, .scales = Scales::kInt8UnderF16}); };
+struct Int2G128    { static constexpr Decoder kValue = fixed_decoder(Use::kUsual,
+    {.bits = 2, .zero = 2, .group = 128, .scales = Scales::kF16}); };
+struct Int3G128    { static constexpr Decoder kValue = fixed_decoder(Use::kUsual,
+    {.bits = 3, .zero = 4, .group = 128, .scales = Scales::kF16}); };
+struct Integer2G32 { static constexpr Decoder kValue = general_decoder(Values::kInteger, 2, Use::kUsual, 32); };
+struct Integer3G32 { static constexpr Decoder kValue = general_decoder(Values::kInteger, 3, Use::kUsual, 32); };
+struct Integer4G32 { static constexpr Decoder kValue = general_decoder(Values::kInteger, 4, Use::kUsual, 32); };
+struct Integer5G32 { static constexpr Decoder kValue = general_decoder(Values::kInteger, 5, Use::kUsual, 32); };
+struct Integer1    { static constexpr Decoder kValue = general_decoder(Values::kInteger, 1, Use::kRare); };
+struct Integer2    { static constexpr Decoder kValue = general_decoder(Values::kInteger, 2, Use::kRare); };
+struct Integer3    { static constexpr Decoder kValue = general_decoder(Values::kInteger, 3, Use::kRare); };
+struct Integer4    { static constexpr Decoder kValue = general_decoder(Values::kInteger, 4, Use::kRare); };
+struct Integer5    { static constexpr Decoder kValue = general_decoder(Values::kInteger, 5, Use::kRare); };
+struct Integer6    { static constexpr Decoder kValue = general_decoder(Values::kInteger, 6, Use::kUsual); };
+struct Integer8    { static constexpr Decoder kValue = general_decoder(Values::kInteger, 8, Use::kUsual); };
+struct Table1      { static constexpr Decoder kValue = general_decoder(Values::kTable, 1, Use::kRare); };
+struct Table4      { static constexpr Decoder kValue = general_decoder(Values::kTable, 4, Use::kUsual); };
+struct Vec8Points  { static constexpr Decoder kValue = codebook_decoder(Codebook::kIq2Xs); };
+struct Vec4Points  { static constexpr Decoder kValue = codebook_decoder(Codebook::kIq3S); };
+struct E4M3        { static constexpr Decoder kValue = general_decoder(Values::kE4M3, 8, Use::kUsual); };
+struct E5M2        { static constexpr Decoder kValue = general_decoder(Values::kE5M2, 8, Use::kRare); };
+struct DenseF16    { static constexpr Decoder kValue = general_decoder(Values::kF16, 16, Use::kUsual); };
+struct DenseBF16   { static constexpr Decoder kValue = general_decoder(Values::kBF16, 16, Use::kUsual); };
+struct DenseF32    { static constexpr Decoder kValue = general_decoder(Values::kF32, 32, Use::kRare); };
+struct Nf4         { static constexpr Decoder kValue = gemv_decoder(64, Scales::kF32); };
+struct Mxfp4       { static constexpr Decoder kValue = gemv_decoder(32, Scales::kE8M0); };
+struct Nvfp4       { static constexpr Decoder kValue = gemv_decoder(16, Scales::kE4M3); };
+struct Iq4Xs       { static constexpr Decoder kValue = gemv_decoder(32, Scales::kInt8UnderF16); };
+struct Iq3S        { static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq3S); };
+struct Iq3Xxs      { static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq3Xxs); };
+struct Iq2S        { static constexpr Decoder kValue = gemv_decoder(16, Codebook::kIq2S); };
+struct Iq2Xs       { static constexpr Decoder kValue = gemv_decoder(16, Codebook::kIq2Xs); };
+struct Iq2Xxs      { static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq2Xxs); };
+struct Iq1M        { static constexpr Decoder kValue = gemv_decoder(16, Codebook::kIq1); };
+struct Iq1S        { static constexpr Decoder kValue = gemv_decoder(32, Codebook::kIq1); };
 // clang-format on
 
 /// The first that can read a layout is the best. Those that read any group together serve every

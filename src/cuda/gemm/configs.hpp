@@ -168,96 +168,36 @@ struct Config {
 };
 
 // clang-format off: a table.
-//                                                     name              mainloop tokens  least use
-//                                                     registers
-struct Gemv8 {
-  static constexpr Config kValue{"gemv8", Mainloop::kMma, 8, Use::kRare, 72, 80, 96};
-};
-struct Gemv16 {
-  static constexpr Config kValue{"gemv16", Mainloop::kMma, 16, Use::kUsual, 128};
-};
-struct LdgGemv8 {
-  static constexpr Config kValue{"ldg-gemv8", Mainloop::kLdg, 8, Use::kUsual, 72, 96};
-};
-struct Mma32 {
-  static constexpr Config kValue{"mma32", Mainloop::kMma, 32, Use::kCommonest, 168};
-};
-struct Mma64 {
-  static constexpr Config kValue{"mma64", Mainloop::kMma, 64, Use::kRare, 255};
-};
-struct Mma128 {
-  static constexpr Config kValue{"mma128", Mainloop::kMma, 128, Use::kCommonest, 255};
-};
-struct Bf16x3Mma8 {
-  static constexpr Config kValue{"bf16x3-mma8", Mainloop::kBf16x3, 8, Use::kRare, 128, 168};
-};
-struct Bf16x3Mma16 {
-  static constexpr Config kValue{"bf16x3-mma16", Mainloop::kBf16x3, 16, Use::kRare, 168, 255};
-};
-struct Wgmma16 {
-  static constexpr Config kValue{"wgmma16", Mainloop::kWgmma, 16, Use::kUsual, 72};
-};
-struct Wgmma32 {
-  static constexpr Config kValue{"wgmma32", Mainloop::kWgmma, 32, Use::kRare, 72, 96};
-};
-struct Wgmma48 {
-  static constexpr Config kValue{"wgmma48", Mainloop::kWgmma, 48, Use::kCommonest, 96};
-};
-struct Wgmma64 {
-  static constexpr Config kValue{"wgmma64", Mainloop::kWgmma, 64, Use::kUsual, 96};
-};
-struct Wgmma80 {
-  static constexpr Config kValue{"wgmma80", Mainloop::kWgmma, 80, Use::kCommonest, 96};
-};
-struct Wgmma96 {
-  static constexpr Config kValue{"wgmma96", Mainloop::kWgmma, 96, Use::kUsual, 152};
-};
-struct Wgmma128 {
-  static constexpr Config kValue{"wgmma128", Mainloop::kWgmma, 128, Use::kRare, 152};
-};
-struct Wgmma152 {
-  static constexpr Config kValue{"wgmma152", Mainloop::kWgmma, 152, Use::kCommonest, 168};
-};
-struct Wgmma176 {
-  static constexpr Config kValue{"wgmma176", Mainloop::kWgmma, 176, Use::kUsual, 168};
-};
-struct Wgmma208 {
-  static constexpr Config kValue{"wgmma208", Mainloop::kWgmma, 208, Use::kCommonest, 168};
-};
-struct Wgmma256 {
-  static constexpr Config kValue{"wgmma256", Mainloop::kWgmma, 256, Use::kUsual, 168};
-};
-struct A8Wgmma128 {
-  static constexpr Config kValue{"a8-wgmma128", Mainloop::kWgmmaA8, 128, Use::kRare, 168};
-};
-struct Bf16x3Wgmma64 {
-  static constexpr Config kValue{"bf16x3-wgmma64", Mainloop::kWgmmaBf16x3, 64, Use::kRare, 168};
-};
-struct Fp8Wgmma128 {
-  static constexpr Config kValue{"fp8-wgmma128", Mainloop::kWgmmaFp8, 128, Use::kRare, 152};
-};
-struct Fp8Wgmma256 {
-  static constexpr Config kValue{"fp8-wgmma256", Mainloop::kWgmmaFp8, 256, Use::kUsual, 168};
-};
-struct DgradMma32 {
-  static constexpr Config kValue{"dgrad-mma32", Mainloop::kDgradMma, 32, Use::kUsual, 128};
-};
-struct DgradMma64 {
-  static constexpr Config kValue{"dgrad-mma64", Mainloop::kDgradMma, 64, Use::kCommonest, 128};
-};
-struct DgradWgmma16 {
-  static constexpr Config kValue{"dgrad-wgmma16", Mainloop::kDgradWgmma, 16, Use::kUsual, 128};
-};
-struct DgradWgmma64 {
-  static constexpr Config kValue{"dgrad-wgmma64", Mainloop::kDgradWgmma, 64, Use::kUsual, 128};
-};
-struct DgradWgmma128 {
-  static constexpr Config kValue{"dgrad-wgmma128", Mainloop::kDgradWgmma, 128, Use::kUsual, 255};
-};
-struct DgradWgmma256 {
-  static constexpr Config kValue{"dgrad-wgmma256", Mainloop::kDgradWgmma, 256, Use::kCommonest,
-                                 255};
-};
+//                                                     name              mainloop             tokens  least use        registers
+struct Gemv8         { static constexpr Config kValue{"gemv8",          Mainloop::kMma,           8, Use::kRare,       72, 80, 96}; };
+struct Gemv16        { static constexpr Config kValue{"gemv16",         Mainloop::kMma,          16, Use::kUsual,     128}; };
+struct LdgGemv8      { static constexpr Config kValue{"ldg-gemv8",      Mainloop::kLdg,           8, Use::kUsual,      72, 96}; };
+struct Mma32         { static constexpr Config kValue{"mma32",          Mainloop::kMma,          32, Use::kCommonest, 168}; };
+struct Mma64         { static constexpr Config kValue{"mma64",          Mainloop::kMma,          64, Use::kRare,      255}; };
+struct Mma128        { static constexpr Config kValue{"mma128",         Mainloop::kMma,         128, Use::kCommonest, 255}; };
+struct Bf16x3Mma8    { static constexpr Config kValue{"bf16x3-mma8",    Mainloop::kBf16x3,        8, Use::kRare,      128, 168}; };
+struct Bf16x3Mma16   { static constexpr Config kValue{"bf16x3-mma16",   Mainloop::kBf16x3,       16, Use::kRare,      168, 255}; };
+struct Wgmma16       { static constexpr Config kValue{"wgmma16",        Mainloop::kWgmma,        16, Use::kUsual,      72}; };
+struct Wgmma32       { static constexpr Config kValue{"wgmma32",        Mainloop::kWgmma,        32, Use::kRare,       72, 96}; };
+struct Wgmma48       { static constexpr Config kValue{"wgmma48",        Mainloop::kWgmma,        48, Use::kCommonest,  96}; };
+struct Wgmma64       { static constexpr Config kValue{"wgmma64",        Mainloop::kWgmma,        64, Use::kUsual,      96}; };
+struct Wgmma80       { static constexpr Config kValue{"wgmma80",        Mainloop::kWgmma,        80, Use::kCommonest,  96}; };
+struct Wgmma96       { static constexpr Config kValue{"wgmma96",        Mainloop::kWgmma,        96, Use::kUsual,     152}; };
+struct Wgmma128      { static constexpr Config kValue{"wgmma128",       Mainloop::kWgmma,       128, Use::kRare,      152}; };
+struct Wgmma152      { static constexpr Config kValue{"wgmma152",       Mainloop::kWgmma,       152, Use::kCommonest, 168}; };
+struct Wgmma176      { static constexpr Config kValue{"wgmma176",       Mainloop::kWgmma,       176, Use::kUsual,     168}; };
+struct Wgmma208      { static constexpr Config kValue{"wgmma208",       Mainloop::kWgmma,       208, Use::kCommonest, 168}; };
+struct Wgmma256      { static constexpr Config kValue{"wgmma256",       Mainloop::kWgmma,       256, Use::kUsual,     168}; };
+struct A8Wgmma128    { static constexpr Config kValue{"a8-wgmma128",    Mainloop::kWgmmaA8,     128, Use::kRare,      168}; };
+struct Bf16x3Wgmma64 { static constexpr Config kValue{"bf16x3-wgmma64", Mainloop::kWgmmaBf16x3,  64, Use::kRare,      168}; };
+struct Fp8Wgmma128   { static constexpr Config kValue{"fp8-wgmma128",   Mainloop::kWgmmaFp8,    128, Use::kRare,      152}; };
+struct Fp8Wgmma256   { static constexpr Config kValue{"fp8-wgmma256",   Mainloop::kWgmmaFp8,    256, Use::kUsual,     168}; };
+struct DgradMma32    { static constexpr Config kValue{"dgrad-mma32",    Mainloop::kDgradMma,     32, Use::kUsual,     128}; };
+struct DgradMma64    { static constexpr Config kValue{"dgrad-mma64",    Mainloop::kDgradMma,     64, Use::kCommonest, 128}; };
+struct DgradWgmma16  { static constexpr Config kValue{"dgrad-wgmma16",  Mainloop::kDgradWgmma,   16, Use::kUsual,     128}; };
+struct DgradWgmma64  { static constexpr Config kValue{"dgrad-wgmma64",  Mainloop::kDgradWgmma,   64, Use::kUsual,     128}; };
+struct DgradWgmma128 { static constexpr Config kValue{"dgrad-wgmma128", Mainloop::kDgradWgmma,  128, Use::kUsual,     255}; };
+struct DgradWgmma256 { static constexpr Config kValue{"dgrad-wgmma256", Mainloop::kDgradWgmma,  256, Use::kCommonest, 255}; };
 // clang-format on
 
 using Configs =

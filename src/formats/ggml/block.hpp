@@ -71,7 +71,7 @@ SUBTILE_HOST_DEVICE std::uint64_t codes_of(const Block& block, unsigned first) {
 
 template <class Block>
 SUBTILE_HOST_DEVICE GroupParameters group_of(const Block& block, [[maybe_unused]] unsigned group) {
-  if constexpr (kGroupsIn < Block >> 1) {
+  if constexpr (kGroupsIn<Block> > 1) {
     return block.group(group);
   } else if constexpr (HasLowest<Block>) {
     return {block.scale, -block.lowest};
@@ -139,7 +139,7 @@ SUBTILE_HOST_DEVICE void store_block(const LoweredBlock& source, Block& block) {
     } else {
       block.codes.pack(source.codes);
     }
-    if constexpr (kGroupsIn < Block >> 1) {
+    if constexpr (kGroupsIn<Block> > 1) {
       SUBTILE_ROLLED
       for (int group = 0; group < kGroupsIn<Block>; ++group)
         block.set_group(group, {source.scales[group], source.offsets[group]});

@@ -16,11 +16,11 @@ struct TokenSort {
   /// The size of `ranges`, which has room for the worst case. Those left over get no tokens.
   int tiles;
   TokenRange* ranges;
-  /// The row of y for each token in the sorted order.
   /// Null, or where the count of each expert's rows is kept for a second product.
   int* counts;
   /// Whether `counts` and `token_rows` are there already, and only the ranges are wanted.
   bool is_sorted;
+  /// The row of y for each token in the sorted order.
   int* token_rows;
   /// For the rows that have no expert, which this kernel writes itself.
   int columns;
