@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from subtile.torch._operators import is_compiling, multiply
+from subtile.torch._tensor import multiply_by
 
 #: The end of the name of a part, in a model and in its saved folder.
 PART = r"(?<=_proj)\.rows(\d+)(?:_expert(\d+))?$"
@@ -53,14 +53,15 @@ class SplitStack(torch.nn.Module):
             self.register_parameter(name, part)
         self.blocks = _blocks({name: name for name in parts})
 
+    def _parts_by_block(self) -> list[list[Any]]:
+        return [[self._parameters[name] for name in names] for names in self.blocks]
+
     def forward(self, x: torch.Tensor, experts: torch.Tensor) -> torch.Tensor:
-        blocks = ([self._parameters[name] for name in names] for names in self.blocks)
-        return torch.cat([_multiply_block(x, each, experts) for each in blocks], -1)
+        return torch.cat([_multiply_block(x, each, experts) for each in self._parts_by_block()], -1)
 
     def __getitem__(self, expert: int | torch.Tensor) -> torch.Tensor:
         """One expert's decoded matrix, for a model's own loop over its experts."""
-        blocks: Any = ([self._parameters[name] for name in names] for names in self.blocks)
-        stacks = (each[0] if each[0].dim() == 3 else each for each in blocks)
+        stacks = (each[0] if each[0].dim() == 3 else each for each in self._parts_by_block())
         return torch.cat([each[int(expert)] for each in stacks])
 
     def dequantize(self) -> torch.Tensor:
@@ -72,9 +73,7 @@ def _multiply_block(x: torch.Tensor, parts: list[Any], experts: torch.Tensor) ->
     if first.dim() == 2:
         y: torch.Tensor = _multiply_each(x, parts, experts)
         return y
-    if is_compiling():
-        return multiply(x, None, first, None, experts, first.shape[1])
-    return multiply(x, first.packed.operand, first.handle, None, experts, first.shape[1])
+    return multiply_by(x, first, None, experts, first.shape[1])
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -84,10 +83,7 @@ def _multiply_each(x: torch.Tensor, matrices: list[Any], experts: torch.Tensor) 
     y = x.new_zeros(*experts.shape, len(matrices[0]))
     for expert in set(experts.flatten().tolist()) & set(range(len(matrices))):
         chosen = (experts == expert).nonzero(as_tuple=True)
-        weight = matrices[expert]
-        y[chosen] = multiply(
-            rows[chosen], weight.packed.operand, weight.handle, None, None, len(weight)
-        )
+        y[chosen] = multiply_by(rows[chosen], matrices[expert], None, None, y.shape[-1])
     return y
 
 

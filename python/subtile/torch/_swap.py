@@ -73,10 +73,8 @@ def _read(
 
 def _tensors_of(model: torch.nn.Module) -> dict[str, Any]:
     """With each split stack as one entry, under the name of the parameter that it replaced."""
-    tensors = model.state_dict(keep_vars=True)
-    return {name: each for name, each in tensors.items() if not place_of(name)} | split_stacks(
-        model
-    )
+    tensors, stacks = model.state_dict(keep_vars=True), split_stacks(model)
+    return {name: each for name, each in tensors.items() if not place_of(name)} | stacks
 
 
 def _take_over(model: torch.nn.Module, twin: torch.nn.Module, path: PathLike) -> None:

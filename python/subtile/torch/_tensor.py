@@ -183,6 +183,21 @@ class PackedTensor(torch.Tensor):
         return func(*args, **kwargs)
 
 
+def multiply_by(
+    x: torch.Tensor,
+    weight: PackedTensor,
+    bias: torch.Tensor | None,
+    experts: torch.Tensor | None,
+    features: int,
+    **fused: Any,
+) -> torch.Tensor:
+    """`multiply` by a whole parameter. Compiled code gets the parameter and not its operand."""
+    if _operators.is_compiling():
+        return _operators.multiply(x, None, weight, bias, experts, features, **fused)
+    operand = weight.packed.operand
+    return _operators.multiply(x, operand, weight.handle, bias, experts, features, **fused)
+
+
 def _as_parameter(tensor: PackedTensor, is_parameter: bool) -> Any:
     return torch.nn.Parameter(tensor, False) if is_parameter else tensor
 

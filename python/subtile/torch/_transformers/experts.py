@@ -8,10 +8,10 @@ from transformers.integrations import moe
 
 from subtile.torch._checkpoint import METHOD
 from subtile.torch._fusion import gate_of
-from subtile.torch._operators import is_compiling, is_inference, multiply, run_experts
+from subtile.torch._operators import is_compiling, is_inference, run_experts
 from subtile.torch._split import SplitStack, split_stacks
 from subtile.torch._state import packed_parameters
-from subtile.torch._tensor import PackedTensor
+from subtile.torch._tensor import PackedTensor, multiply_by
 
 
 def _project(
@@ -22,9 +22,7 @@ def _project(
         return weight(x, experts)  # type: ignore[no-any-return]
     bias = getattr(module, f"{name}_bias") if module.has_bias else None
     features = weight.shape[-1 if module.is_transposed else -2] // (2 if fused.get("gate") else 1)
-    if is_compiling():
-        return multiply(x, None, weight, bias, experts, features, **fused)
-    return multiply(x, weight.packed.operand, weight.handle, bias, experts, features, **fused)
+    return multiply_by(x, weight, bias, experts, features, **fused)
 
 
 def _run_whole(
