@@ -63,6 +63,9 @@ struct PointTable {
   std::uint32_t copies = 1;
 };
 
+/// The same in shared memory, which `ldmatrix` can read.
+struct SharedPointTable : PointTable {};
+
 /// An encoding's table in the activations' type. bf16x3 products use every part, which add up to
 /// the exact values; the others use the first.
 struct CodeTable {

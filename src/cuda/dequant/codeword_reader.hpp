@@ -30,11 +30,7 @@ class CodewordReader {
   }
 
   /// Call for each step in order, before reading its values.
-  SUBTILE_HOST_DEVICE void fetch(int step) {
-    signs_.fetch(step);
-    if (Lanes == Arrangement::kStriped && step % 2 == 0)
-      points_[0] = load_points(step / 2, lane_ % 4 * Parts / 4);
-  }
+  SUBTILE_HOST_DEVICE void fetch(int step) { signs_.fetch(step); }
 
   template <class T>
   SUBTILE_HOST_DEVICE static Pair<T> biased_zeros(float, float) {
@@ -45,17 +41,18 @@ class CodewordReader {
   /// either set must be finished before the other starts.
   template <class T, class Table>
   SUBTILE_HOST_DEVICE StepValues<T> values(int step, Pair<T>, const Table& table) {
+    const Registers pairs = look_up(table.codebook, step);
     StepValues<T> values;
     SUBTILE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const std::uint32_t pair = look_up(table.codebook, step, i);
       const std::uint32_t signs = MayHaveSigns ? signs_.moved(step, 4 * i, 15) & sign_mask_ : 0;
-      values[i] = pair_from_bits<T>(pair ^ signs);
+      values[i] = pair_from_bits<T>(pairs[i] ^ signs);
     }
     return values;
   }
 
  private:
+  using Registers = Array<std::uint32_t, 4>;
   static constexpr int kPairsInPoint = 4 / Parts;
   static constexpr int kPointBytes = kPairsInPoint * 4;
 
@@ -70,18 +67,54 @@ class CodewordReader {
     }
   };
 
+  /// The other bits of the points in a word of low bytes, at the start of each byte.
+  SUBTILE_HOST_DEVICE std::uint32_t load_high_bits(int word) const {
+    return load_word(slice_ + planes_.high_start() + planes_.high_word(word) * 4) >>
+           planes_.high_shift(word);
+  }
+  SUBTILE_HOST_DEVICE std::uint32_t high_mask() const {
+    return 0x01010101U * ((1U << planes_.high_bits) - 1);
+  }
+
   SUBTILE_HOST_DEVICE Points load_points(int quarter, int part) const {
     const int word = planes_.low_word(first_row_of_lane(lane_), quarter, part);
     const std::byte* const low = slice_ + planes_.low_start() + word * 4;
-    const std::uint32_t high =
-        load_word(slice_ + planes_.high_start() + planes_.high_word(word) * 4) >>
-        planes_.high_shift(word);
-    const std::uint32_t mask = 0x01010101U * ((1U << planes_.high_bits) - 1);
+    const std::uint32_t high = load_high_bits(word);
     return {Lanes == Arrangement::kBlocked ? load_streaming<2>(low) : load_words<2>(low),
-            {high & mask, high >> planes_.high_bits & mask}};
+            {high & high_mask(), high >> planes_.high_bits & high_mask()}};
   }
 
-  /// Register `index` of a step, without its signs. Lanes that read at once take different copies.
+  /// A step's registers, without their signs.
+  SUBTILE_HOST_DEVICE Registers look_up(const PointTable& table, int step) {
+    if (Lanes == Arrangement::kStriped && step % 2 == 0)
+      points_[0] = load_points(step / 2, lane_ % 4 * Parts / 4);
+    return {look_up(table, step, 0), look_up(table, step, 1), look_up(table, step, 2),
+            look_up(table, step, 3)};
+  }
+
+#ifdef __CUDACC__
+  /// A point of eight weights is one row of an `ldmatrix`, so a lane need only name one point for
+  /// each step, where it would otherwise read a quarter of four. A quad's lane i finds the point of
+  /// register i, and lane 8i + quad names it. The first step finds them all, since a later one
+  /// would wait for its shuffle between two `wgmma`s.
+  __device__ Registers look_up(const SharedPointTable& table, int step)
+    requires(Parts == 1 && Lanes == Arrangement::kStriped)
+  {
+#pragma unroll
+    for (int quarter = 0; quarter < 4 && step == 0; ++quarter) {
+      const int word = planes_.low_word(first_row_of_lane(lane_) + (lane_ & 1), quarter, 0);
+      const std::uint32_t low = load_word(slice_ + planes_.low_start() + word * 4);
+      const std::uint32_t both_steps =
+          ptx::prmt(low, load_high_bits(word) & high_mask(), (lane_ & 2) == 0 ? 0x6240 : 0x7351);
+      named_[quarter] = __shfl_sync(~0U, both_steps, (lane_ & 7) * 4 + (lane_ >> 3));
+    }
+    const std::uint32_t point = step % 2 == 0 ? named_[step / 2] & 0xffff : named_[step / 2] >> 16;
+    const std::uint32_t stride = table.copies * kPointBytes;
+    return ptx::ldmatrix<4>(table.points + (point * stride + (lane_ * kPointBytes & (stride - 1))));
+  }
+#endif
+
+  /// Register `index` of a step. Lanes that read at once take different copies.
   SUBTILE_HOST_DEVICE std::uint32_t look_up(const PointTable& table, int step, int index) {
     const int row = index % 2;
     const int in_word = step % 2 * 2 + index / 2;
@@ -109,6 +142,8 @@ class CodewordReader {
   std::uint32_t sign_mask_;
   Points points_[Parts];
   std::uint32_t pairs_[4][4];
+  /// For each quarter of the slice, the points that the lane names in its two steps.
+  std::uint32_t named_[4];
 };
 
 }  // namespace subtile::cuda

@@ -161,7 +161,8 @@ struct Config {
     if (layout.values == Values::kTable) return has_room ? PairTable::kBytes : 0;
     if (layout.values != Values::kCodebook) return 0;
     // As many copies of each point as there is room for, up to one in every bank.
-    const int room = (mainloop == Mainloop::kLdg ? 64 : has_room ? 32 : 8) << 10;
+    const bool has_small_stages = mainloop == Mainloop::kLdg || (uses_wgmma() && tokens == 16);
+    const int room = (has_small_stages ? 64 : has_room ? 32 : 8) << 10;
     const int point_bits = layout.codewords.point_bits();
     return std::clamp(room, layout.codewords.point_bytes() << point_bits, 128 << point_bits);
   }

@@ -56,7 +56,7 @@ class SharedTable {
 
   __device__ auto of_lane(int lane) const {
     if constexpr (kIsCodebook) {
-      return CodebookView{{memory_, copies()}};
+      return CodebookView{{{memory_, copies()}}};
     } else {
       return PairTable{memory_, lane};
     }
@@ -64,7 +64,7 @@ class SharedTable {
 
  private:
   struct CodebookView {
-    PointTable codebook;
+    SharedPointTable codebook;
   };
 
   __device__ static int bytes_for(const Layout& layout) {
