@@ -64,7 +64,10 @@ struct PointTable {
 };
 
 /// The same in shared memory, which `ldmatrix` can read.
-struct SharedPointTable : PointTable {};
+struct SharedPointTable : PointTable {
+  /// The reader's place in its warp. Under GLU that is not the lane whose weights it decodes.
+  int lane;
+};
 
 /// An encoding's table in the activations' type. bf16x3 products use every part, which add up to
 /// the exact values; the others use the first.

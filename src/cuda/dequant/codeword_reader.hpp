@@ -106,11 +106,12 @@ class CodewordReader {
       const std::uint32_t low = load_word(slice_ + planes_.low_start() + word * 4);
       const std::uint32_t both_steps =
           ptx::prmt(low, load_high_bits(word) & high_mask(), (lane_ & 2) == 0 ? 0x6240 : 0x7351);
-      named_[quarter] = __shfl_sync(~0U, both_steps, (lane_ & 7) * 4 + (lane_ >> 3));
+      named_[quarter] = __shfl_sync(~0U, both_steps, (table.lane & 7) * 4 + (table.lane >> 3));
     }
     const std::uint32_t point = step % 2 == 0 ? named_[step / 2] & 0xffff : named_[step / 2] >> 16;
     const std::uint32_t stride = table.copies * kPointBytes;
-    return ptx::ldmatrix<4>(table.points + (point * stride + (lane_ * kPointBytes & (stride - 1))));
+    return ptx::ldmatrix<4>(table.points +
+                            (point * stride + (table.lane * kPointBytes & (stride - 1))));
   }
 #endif
 

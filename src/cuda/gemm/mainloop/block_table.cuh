@@ -56,7 +56,7 @@ class SharedTable {
 
   __device__ auto of_lane(int lane) const {
     if constexpr (kIsCodebook) {
-      return CodebookView{{{memory_, copies()}}};
+      return CodebookView{{{memory_, copies()}, lane}};
     } else {
       return PairTable{memory_, lane};
     }
