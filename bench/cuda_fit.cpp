@@ -1,4 +1,5 @@
-// Fits the CUDA planner's `Costs` to what `bench_cuda_plans` measured on an H100. It needs no card.
+// Fits the CUDA planner's `Costs` to what `bench_cuda_plans` measured on an H100 or H200. It needs
+// no card.
 //
 //     bench_cuda_fit [ROUNDS] < times.csv
 //
@@ -31,10 +32,12 @@ namespace {
 using namespace subtile;
 using Numbers = std::array<double, sizeof(cuda::Costs) / sizeof(double)>;
 
-/// The H100, which has no clusters or `wgmma` when it runs sm_80's code.
-cuda::DeviceProperties device_of(const SweepCase& sweep) {
+/// An H100 or H200, which has no clusters or `wgmma` when it runs sm_80's code.
+cuda::DeviceProperties device_of(const SweepCase& sweep, double gigabytes_per_second) {
   const bool is_sm90a = sweep.kind != "sm80";
-  return {.has_clusters = is_sm90a, .has_wgmma = is_sm90a};
+  return {.bytes_per_microsecond = 1e3 * gigabytes_per_second,
+          .has_clusters = is_sm90a,
+          .has_wgmma = is_sm90a};
 }
 
 struct Timing {
@@ -69,13 +72,13 @@ std::vector<Sample> read_samples() {
   std::vector<cuda::Plan> weighed;
   for (std::string line; std::getline(std::cin, line);) {
     const std::vector<std::string> fields = split_at_commas(line);
-    const auto plan = fields.size() == 9 ? cuda::parse_plan(fields[6]) : std::nullopt;
+    const auto plan = fields.size() == 10 ? cuda::parse_plan(fields[6]) : std::nullopt;
     if (!plan) throw Error("this is no line of bench_cuda_plans: " + line);
     const SweepCase sweep{
         fields[0], fields[1], std::stoll(fields[2]), std::stoll(fields[3]), std::stoll(fields[4]),
         fields[5]};
     if (samples.empty() || samples.back().sweep != sweep) {
-      samples.push_back({sweep, problem_of(sweep), device_of(sweep)});
+      samples.push_back({sweep, problem_of(sweep), device_of(sweep, std::stod(fields[9]))});
       weighed.clear();
       for_each_candidate(samples.back().problem, samples.back().device, cuda::Candidates::kLikely,
                          [&](const cuda::Plan& each) { weighed.push_back(each); });
@@ -90,29 +93,40 @@ std::vector<Sample> read_samples() {
   return samples;
 }
 
-/// What a planner would lose that chose at random among plans with nearly the best estimate, which
-/// unlike the real one's loss is smooth. The estimates' own error keeps the costs meaningful.
-double loss_of(const std::vector<Sample>& samples, const Numbers& costs) {
-  constexpr double kNearly = 0.01;
-  constexpr double kSlow = 0.35;
-  constexpr double kErrorWeight = 0.5;
+struct Mean {
+  double sum = 0;
+  double weights = 1e-300;
+
+  void add(double value, double weight) {
+    sum += value * weight;
+    weights += weight;
+  }
+  double value() const { return sum / weights; }
+};
+
+/// What a planner would lose that chose at random among plans whose estimates are within about
+/// `nearly` of the best, which unlike the real one's loss is smooth. The estimates' own error keeps
+/// the costs meaningful, and counts most where it differs between one product's fast plans.
+double loss_of(const std::vector<Sample>& samples, const Numbers& costs, double nearly) {
+  constexpr double kSlow = 0.3;
+  constexpr double kSpreadWeight = 4;
+  constexpr double kOffsetWeight = 0.3;
   double loss = 0;
   for (const Sample& sample : samples) {
     const double fastest = sample.fastest.microseconds;
-    double chances = 1e-300;
-    double lost = 0;
-    double errors = 0;
+    Mean lost;
+    Mean error;
+    Mean square;
     for (const Timing& timing : sample.timings) {
       const double estimated = std::log(sample.estimate(timing, costs) / fastest);
       const double measured = std::log(timing.microseconds / fastest);
-      const double chance = std::exp(-estimated / kNearly);
-      chances += chance;
-      lost += chance * measured * (1 + 10 * measured);  // One cliff is worse than many small steps.
-      // How slow a slow plan is does not matter.
-      const double error = std::min(estimated, kSlow) - std::min(measured, kSlow);
-      errors += error * error;
+      // One cliff is worse than many small steps.
+      lost.add(measured * (1 + 3 * measured), std::exp(-estimated / nearly));
+      error.add(estimated - measured, std::exp(-measured / kSlow));
+      square.add(std::pow(estimated - measured, 2), std::exp(-measured / kSlow));
     }
-    loss += lost / chances + kErrorWeight * errors / static_cast<double>(sample.timings.size());
+    const double offset = std::pow(error.value(), 2);
+    loss += lost.value() + kSpreadWeight * (square.value() - offset) + kOffsetWeight * offset;
   }
   loss /= static_cast<double>(samples.size());
   // Without this, a cost that few samples depend on drifts to a value that suits only those.
@@ -127,18 +141,20 @@ double loss_of(const std::vector<Sample>& samples, const Numbers& costs) {
 Numbers fit(const std::vector<Sample>& samples, Numbers costs, int rounds) {
   Numbers steps;
   steps.fill(0.1);
-  double least = loss_of(samples, costs);
   for (int round = 0; round < rounds; ++round) {
+    // A vaguer planner's loss has fewer local minima to be caught in.
+    const double nearly = std::lerp(0.05, 0.015, 1.0 * round / rounds);
+    double least = loss_of(samples, costs, nearly);
     for (std::size_t i = 0; i < costs.size(); ++i) {
       Numbers trial = costs;
       trial[i] *= std::exp(steps[i]);
-      const double loss = loss_of(samples, trial);
+      const double loss = loss_of(samples, trial, nearly);
       if (loss < least) {
         least = loss;
         costs = trial;
         steps[i] = std::clamp(steps[i] * 1.5, -0.5, 0.5);
       } else {
-        steps[i] *= -0.7;
+        steps[i] *= std::abs(steps[i]) > 0.01 ? -0.7 : -1;
       }
     }
   }

@@ -3,6 +3,7 @@
     pip install torch humming-kernels gemlite
     python3 bench/cuda_peers.py build/release/subtile > times.jsonl
 
+Marlin is not on PyPI; its package is that of github.com/IST-DASLab/marlin.
 Every peer is timed as `subtile bench` times itself: by replaying a CUDA graph of calls over enough
 copies of the weights that none is found in the cache.
 """
@@ -98,12 +99,25 @@ def gemlite(dense: torch.Tensor) -> Iterator[Layer]:
         yield copy.deepcopy(layer)
 
 
+def marlin(dense: torch.Tensor) -> Iterator[Layer]:
+    from marlin import Layer as MarlinLayer
+
+    n, k = dense.shape
+    linear = torch.nn.Linear(k, n, bias=False, device="meta")
+    linear.weight = torch.nn.Parameter(dense, requires_grad=False)
+    layer = MarlinLayer(k, n, GROUP).cuda()
+    layer.pack(linear, quantize(dense)[1])
+    while True:
+        yield copy.deepcopy(layer)
+
+
 PEERS = {
     "cublas": cublas,
     "cublas-fp8": cublas_fp8,
     "pytorch-int4": pytorch_int4,
     "humming": humming,
     "gemlite": gemlite,
+    "marlin": marlin,
 }
 
 

@@ -18,7 +18,7 @@ inline std::vector<std::string> split_at_commas(const std::string& text) {
   return items;
 }
 
-/// The first fields of a line. The plan, its estimate and its microseconds follow.
+/// The first fields of a line. The plan, its estimate, its microseconds and the card's GB/s follow.
 struct SweepCase {
   static constexpr int kExperts = 128;
   static constexpr int kTop = 8;
@@ -30,13 +30,18 @@ struct SweepCase {
   std::int64_t m = 0;
   std::string kind;
 
+  bool has_residual() const { return kind == "o" || kind == "down"; }
+
   Problem problem() const {
     Problem result{.m = m,
                    .input = real_type(input, "x"),
                    .overlap = kind != "no-overlap" && kind != "sm80",
                    .is_transposed = kind == "transposed"};
-    if (kind == "gate") {
+    if (kind == "gate" || kind == "gate-up") {
       result.gate = Gate::kSilu;
+      result.is_in_layer = true;
+    } else if (kind == "qkv" || has_residual()) {
+      result.is_in_layer = true;
     } else if (kind == "experts" || kind == "expert-sum") {
       result.m *= kTop;
       result.stack = {kExperts, n};

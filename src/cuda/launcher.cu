@@ -393,9 +393,12 @@ void load_shared_kernels(const DeviceProperties& device) {
 void load_decoder_kernels(int decoder, bool is_transposed, const DeviceProperties& device) {
   const DecoderKernels& kernels = kernel_table().of_decoder[decoder];
   for (std::size_t config = 0; config < kConfigs.size(); ++config) {
+    // The GEMV that loads into registers keeps x in L1.
+    const Carveout carveout = kConfigs[config].mainloop == Mainloop::kLdg ? Carveout::kDriversChoice
+                                                                          : Carveout::kMostShared;
     for (const GemmKernel kernel : kernels.gemm[config]) {
       if (kernel != nullptr && kConfigs[config].is_dgrad() == is_transposed)
-        load_kernel(kernel, device.block_shared_bytes);
+        load_kernel(kernel, device.block_shared_bytes, carveout);
     }
   }
   if (is_transposed && kernels.dense_transpose != nullptr)

@@ -94,9 +94,14 @@ bool is_capturing(Stream stream) {
   return status != cudaStreamCaptureStatusNone;
 }
 
-void untyped::load_kernel(const void* kernel, int block_shared_bytes) {
+void untyped::load_kernel(const void* kernel, int block_shared_bytes, Carveout carveout) {
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  if (carveout == Carveout::kMostShared) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared),
+          "reserve shared memory");
+  }
   if (block_shared_bytes == 0) return;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              block_shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),

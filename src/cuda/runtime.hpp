@@ -50,16 +50,21 @@ struct Launch {
   bool uses_pdl = false;
 };
 
+/// How a multiprocessor divides its memory between L1 and shared memory while a kernel runs. It can
+/// change that only when it is idle, so kernels that are to overlap must agree.
+enum class Carveout { kMostShared, kDriversChoice };
+
 namespace untyped {
-void load_kernel(const void* kernel, int block_shared_bytes);
+void load_kernel(const void* kernel, int block_shared_bytes, Carveout carveout);
 void launch(const void* kernel, const Launch& shape, void** arguments, Stream stream);
 }  // namespace untyped
 
 /// Loads a kernel on the current device. Its first launch would otherwise do so, and may wait.
 /// Unless `block_shared_bytes` is zero, its blocks may then have that much shared memory in all.
 template <class... Parameters>
-void load_kernel(void (*kernel)(Parameters...), int block_shared_bytes = 0) {
-  untyped::load_kernel(reinterpret_cast<const void*>(kernel), block_shared_bytes);
+void load_kernel(void (*kernel)(Parameters...), int block_shared_bytes = 0,
+                 Carveout carveout = Carveout::kDriversChoice) {
+  untyped::load_kernel(reinterpret_cast<const void*>(kernel), block_shared_bytes, carveout);
 }
 
 /// Queues a kernel on the current device. The compiler checks the arguments against its parameters.

@@ -66,8 +66,9 @@ struct Problem {
   /// rows: each is the sum, in a fixed order, of so many neighbouring results times their routing
   /// weights.
   std::int64_t top_k = 0;
-  /// Whether the call adds a residual. It is only a hint to the planner.
-  bool has_residual = false;
+  /// A hint to the planner: the call has a residual, a gate or a group, so it is a part of a
+  /// model's layer, and runs between kernels that are unlike it.
+  bool is_in_layer = false;
   Sorting sorting = Sorting::kOwn;
   /// Whether the plan must do without scratch that only buys speed, such as stream-K's partial
   /// sums. It is set when the caller gave too little workspace for the best plan, or none.

@@ -101,34 +101,37 @@ TEST(CudaParts, StreamKGivesTheSameBitsOnEveryRunForAnyCountOfBlocks) {
   EXPECT_GT(runs, 0);
 }
 
-TEST(CudaParts, EachGivesTheCpusResult) {
+/// A test for each format, so that a slow tool can take them side by side.
+using CudaPartsOfFormat = testing::TestWithParam<const char*>;
+
+TEST_P(CudaPartsOfFormat, EachGivesTheCpusResult) {
   if (devices().front().kind() != DeviceKind::kCuda) GTEST_SKIP() << "no CUDA device";
   std::set<Mainloop> mainloops;
   std::set<int> schedulers;
-  for (const Format format : {"int4g128", "nf4", "q4_k", "iq2_xs"}) {
-    for (const Case& shape : {Case{.m = 3},
-                              {.m = 140, .is_gated = true},
-                              {.m = 3, .input = "f32"},
-                              {.m = 20, .activations = Activations::kInt8},
-                              {.m = 20, .activations = Activations::kFp8},
-                              {.m = 20, .is_transposed = true},
-                              {.m = 1, .top_k = 3},
-                              {.m = 20, .is_gated = true, .top_k = 2}}) {
-      const std::vector<float> expected = Product(shape, format, "cpu").run();
-      const Product product(shape, format, "cuda");
-      for (const std::string& name : product.plans()) {
-        const Plan plan = parse_plan(name).value_or(Plan());
-        const Mainloop mainloop = kConfigs[plan.config].mainloop;
-        EXPECT_LT(relative_error(product.run(name), expected),
-                  mainloop == Mainloop::kWgmmaFp8  ? 6e-2
-                  : mainloop == Mainloop::kWgmmaA8 ? 2e-2
-                                                   : 2e-3)
-            << format.name() << " m=" << shape.m << " " << name;
-        mainloops.insert(mainloop);
-        schedulers.insert(plan.scheduler);
-      }
+  const Format format = GetParam();
+  for (const Case& shape : {Case{.m = 3},
+                            {.m = 140, .is_gated = true},
+                            {.m = 3, .input = "f32"},
+                            {.m = 20, .activations = Activations::kInt8},
+                            {.m = 20, .activations = Activations::kFp8},
+                            {.m = 20, .is_transposed = true},
+                            {.m = 1, .top_k = 3},
+                            {.m = 20, .is_gated = true, .top_k = 2}}) {
+    const std::vector<float> expected = Product(shape, format, "cpu").run();
+    const Product product(shape, format, "cuda");
+    for (const std::string& name : product.plans()) {
+      const Plan plan = parse_plan(name).value_or(Plan());
+      const Mainloop mainloop = kConfigs[plan.config].mainloop;
+      EXPECT_LT(relative_error(product.run(name), expected), mainloop == Mainloop::kWgmmaFp8 ? 6e-2
+                                                             : mainloop == Mainloop::kWgmmaA8
+                                                                 ? 2e-2
+                                                                 : 2e-3)
+          << format.name() << " m=" << shape.m << " " << name;
+      mainloops.insert(mainloop);
+      schedulers.insert(plan.scheduler);
     }
   }
+  if (format.name() != "int4g128") return;  // Only it has every part.
   const bool has_wgmma = mainloops.contains(Mainloop::kWgmma);
   for (const Config& config : kConfigs) {
     if (!config.is_compiled_for(has_wgmma)) continue;
@@ -138,6 +141,9 @@ TEST(CudaParts, EachGivesTheCpusResult) {
           << kSchedulers[index].name;
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(, CudaPartsOfFormat, testing::Values("int4g128", "nf4", "q4_k", "iq2_xs"),
+                         [](const auto& test) { return std::string(test.param); });
 
 }  // namespace
 }  // namespace subtile::cuda

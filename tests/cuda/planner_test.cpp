@@ -139,15 +139,23 @@ TEST(CudaPlanner, SortsTokensByExpertOnlyWhenThereAreMany) {
       is_legal(plan_for(8), gemm_of(kInt4, 1536, 2048, {.m = 8, .input = Real::kF16}), kH100));
 }
 
-TEST(CudaPlanner, KeepsADownProjectionsBlocksFromCrowdingTogether) {
+TEST(CudaPlanner, KeepsTheBlocksOfAnMlpFromCrowdingTogether) {
   for (const int m : {1, 8, 16}) {
-    const GemmProblem gemm =
-        gemm_of(kInt4, 4096, 14336, {.m = m, .input = Real::kBF16, .has_residual = true});
-    const Plan plan = plan_of(gemm);
-    const LaunchConfig launch = launch_config(plan, gemm, kH100);
-    EXPECT_LE(launch.resident_blocks, blocks_on_busiest(launch.blocks(), plan, kH100))
-        << name_of(plan);
+    const Problem down{.m = m, .input = Real::kBF16, .is_in_layer = true};
+    const Problem gate_up{.m = m, .input = Real::kBF16, .gate = Gate::kSilu, .is_in_layer = true};
+    for (const GemmProblem& gemm :
+         {gemm_of(kInt4, 4096, 14336, down), gemm_of(kInt4, 28672, 4096, gate_up)}) {
+      const Plan plan = plan_of(gemm);
+      const LaunchConfig launch = launch_config(plan, gemm, kH100);
+      EXPECT_LE(launch.resident_blocks, blocks_on_busiest(launch.blocks(), plan, kH100))
+          << name_of(plan);
+    }
   }
+}
+
+TEST(CudaPlanner, AvoidsStreamKWhereManyTokenTilesWouldReadLargeWeightsAgain) {
+  const Problem problem{.m = 4096, .input = Real::kF16, .is_transposed = true};
+  EXPECT_EQ(plan_of(gemm_of(kInt4, 14336, 4096, problem)).stream_k, 0);
 }
 
 TEST(CudaPlanner, GivesEachExpertOfASumItsOwnWarp) {

@@ -38,7 +38,8 @@ struct GemmProblem {
   bool is_batch_invariant = false;
   /// Whether the launch may overlap the stream's previous kernel.
   bool uses_pdl = false;
-  bool has_residual = false;
+  /// As in `Problem`.
+  bool is_in_layer = false;
   /// Whether the tokens must be sorted by expert, since two products share that sort.
   bool shares_sort = false;
   /// As in `Problem`.

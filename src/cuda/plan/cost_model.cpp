@@ -77,16 +77,22 @@ class Estimate {
     const double room = launch_.resident_blocks;
     const double even = blocks_on_busiest(launch_.blocks(), plan_, device_);
     waves_ = std::ceil(even / room);
-    if (launch_.block.prefetches_weights)
-      early_ = std::clamp(room * device_.multiprocessors / blocks_ - 1, 0.0, 1.0);
-
-    busiest_ = even;
-    const double spare = std::max(room - even, 0.0);
-    if (has_large_clusters() || (problem_.uses_pdl && even > 1 && config_.uses_wgmma())) {
-      busiest_ += costs_.crowding * std::min(spare, even);
-    } else if (problem_.uses_pdl && even > 1) {
-      busiest_ += std::min(spare, costs_.mma_crowding * std::sqrt(even));
+    if (launch_.block.prefetches_weights) {
+      const double taken = launch_.block_share * blocks_ / device_.multiprocessors;
+      early_ = 1 / (1 + std::pow(taken / costs_.room, 12));  // A step, but smooth enough to fit.
     }
+    busiest_ = even + crowding(even, std::max(room - even, 0.0));
+  }
+
+  /// The blocks that the busiest multiprocessor gets beyond an even share, with room for `spare`.
+  double crowding(double even, double spare) const {
+    if (has_large_clusters()) return costs_.cluster_crowding * std::min(spare, even);
+    // A kernel that follows itself with one block on each multiprocessor frees them all together.
+    if (!problem_.uses_pdl || (even == 1 && !problem_.is_in_layer)) return 0;
+    const double rate = problem_.is_in_layer   ? costs_.layer_crowding
+                        : config_.uses_wgmma() ? costs_.wgmma_crowding
+                                               : costs_.mma_crowding;
+    return std::min(spare, rate * std::sqrt(spare * blocks_ / device_.multiprocessors));
   }
 
   bool is_ldg() const { return config_.mainloop == Mainloop::kLdg; }
@@ -174,7 +180,8 @@ class Estimate {
     const double latency =
         clocks(config_.uses_wgmma() ? costs_.tma_latency : costs_.cp_async_latency);
     const double loads = std::max(launch_.k_iterations - plan_.stages * early_, 0.0);
-    return waves_ * loads * (latency + iteration()) / plan_.stages;
+    const double contended = costs_.contention * issue() / waves_ / launch_.k_iterations;
+    return waves_ * loads * (latency + iteration() + contended) / plan_.stages;
   }
 
   /// The microseconds in which a block hands on its sums, and adds those of its peers one by one.
@@ -186,19 +193,23 @@ class Estimate {
   }
 
   double start() const {
-    double microseconds = waves_ * (is_ldg() ? costs_.ldg_wave : costs_.wave);
+    double microseconds = (is_ldg() ? costs_.ldg_wave : costs_.wave) +
+                          (waves_ - 1) * (config_.is_gemv() ? costs_.gemv_wave : costs_.wave);
     if (plan_.stream_k != 0)
       microseconds += static_cast<double>(launch_.tiles()) / blocks_ * costs_.wave + stream_k();
-    if (plan_.split_k > 1 && !config_.is_dgrad()) microseconds += costs_.cluster;
+    if (plan_.split_k > 1 && !config_.is_dgrad())
+      microseconds += config_.is_gemv() ? costs_.gemv_cluster : costs_.cluster;
     if (kSchedulers[plan_.scheduler].sorts_tokens) microseconds += costs_.sort;
     if (kSchedulers[plan_.scheduler].has_passes)
       microseconds += waves_ * costs_.scan * divide_up(problem_.tokens, kWarpSize);
     if (config_.quantizes_x() || config_.is_dgrad()) microseconds += costs_.wave;
+    if (problem_.is_in_layer && problem_.uses_pdl && is_ldg()) microseconds += costs_.carveout;
     return std::max(clocks(microseconds) - costs_.prefetch * in_flight() * early_, 0.0);
   }
 
   double end(double mainloop) const {
     double time = costs_.ramp * in_flight() * (1 - early_);
+    if (launch_.block.prefetches_weights) time += (1 - early_) * clocks(costs_.late_start);
     if (config_.is_gemv() && problem_.uses_pdl)
       time += costs_.drift * mainloop / waves_ *
               std::max(0.0, 1 - 1.0 * kUsualPdlLead / launch_.k_iterations);
@@ -208,6 +219,11 @@ class Estimate {
       time += busiest_ * slices() * config_.tokens / 8 * plan_.k_warps *
               (config_.uses_wgmma() ? costs_.wgmma_sums : costs_.mma_sums);
       if (waves_ > 1) time += costs_.tail * launch_.k_iterations * iteration();
+    }
+    // Under stream-K the token tiles are at different k, so they share no weights through L2.
+    if (plan_.stream_k != 0 && weight_bytes() > static_cast<double>(device_.cache_bytes)) {
+      const double shared = 1.0 * launch_.grid.stream_tiles / launch_.grid.tiles();
+      time += costs_.rereading * shared * (launch_.grid.token_tiles - 1) * moving(weight_bytes());
     }
     // Quantising x reads two bytes and writes one. Dgrad's partial sums are f32.
     const double columns = problem_.geometry.columns;
@@ -227,7 +243,7 @@ class Estimate {
   double waves_ = 0;
   /// The blocks of the busiest multiprocessor.
   double busiest_ = 0;
-  /// The share of the blocks that can start beside a previous launch like this one.
+  /// The share of the blocks that can start beside the previous launch.
   double early_ = 0;
 };
 

@@ -28,7 +28,7 @@ GemmProblem describe_problem(const Problem& problem, const Geometry& weights,
       .transposed_columns = problem.is_transposed ? static_cast<int>(source_columns) : 0,
       .is_batch_invariant = problem.is_batch_invariant,
       .uses_pdl = uses_pdl,
-      .has_residual = problem.has_residual,
+      .is_in_layer = problem.is_in_layer,
       .shares_sort = problem.sorting != Sorting::kOwn,
       .spares_workspace = problem.spares_workspace && problem.plan.empty()};
   gemm.geometry.rows /= gemm.glu_halves;

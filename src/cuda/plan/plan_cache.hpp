@@ -34,7 +34,7 @@ class PlanCache {
          {problem.geometry.rows, problem.geometry.columns, problem.geometry.layout.tile_bytes,
           problem.decoder, problem.tokens, problem.top_k, problem.glu_halves,
           problem.transposed_columns, static_cast<int>(problem.input), problem.a8_kind.value_or(-1),
-          int{problem.allows_fp8}, int{problem.has_residual}, int{problem.shares_sort},
+          int{problem.allows_fp8}, int{problem.is_in_layer}, int{problem.shares_sort},
           int{problem.spares_workspace}}) {
       result = result * 1000003 + field;
     }

@@ -47,7 +47,7 @@ std::optional<SumOrder> required_order(GemmProblem problem, const DeviceProperti
   if (!problem.is_batch_invariant) return std::nullopt;
   problem.tokens = kInvariantTokens * std::max(problem.experts, 1);
   problem.is_batch_invariant = false;
-  problem.has_residual = problem.shares_sort = false;
+  problem.is_in_layer = problem.shares_sort = false;
   problem.spares_workspace = true;         // Stream-K cuts k wherever the count of tiles makes it.
   problem.uses_pdl = device.has_clusters;  // So that `overlap` changes no bit either.
   return SumOrder(choose_plan(problem, device).value_or(Plan()));
@@ -97,18 +97,19 @@ void for_each_depth(Plan plan, const GemmProblem& whole, const DeviceProperties&
       continue;
     }
 
-    // A product with a residual ends a layer, so it follows a wider one, which frees some
-    // multiprocessors long before the others. Without a limit those would take all its blocks,
-    // which makes a down projection half as slow again on an H100.
-    const bool can_crowd =
-        problem.uses_pdl && resident > even && shallow.k_iterations > kUsualStages;
-    const bool needs_limit = can_crowd && problem.has_residual;
-    if (!needs_limit) visit(plan);
-    plan.blocks = even;
+    visit(plan);
+    // Under PDL blocks pile up where the previous kernel ends first, unless a limit spreads them.
     // Large clusters need slack to be placed at all.
-    if (needs_limit || (can_crowd && plan.split_k <= 2 && stages <= kUsualStages)) visit(plan);
+    plan.blocks = even;
+    const bool can_limit = plan.split_k <= 2 || (problem.is_in_layer && even > 1);
+    if (problem.uses_pdl && resident > even && can_limit) visit(plan);
     // Consumer warpgroups hold two stages at once, so they take fewer than three only if they must.
     if (config.is_warp_specialized() && stages <= 3) return;
+    // Over a long k, a GEMV's one load in flight does not hide the trip to memory, least of all
+    // where its block is alone.
+    const bool is_long = config.is_gemv() && config.tokens == 8 &&
+                         shallow.k_iterations >= kUsualStages + (even > 1 ? 1 : 0);
+    if (is_long && problem.uses_pdl && resident >= even && stages <= 3) return;
   }
 }
 
@@ -145,9 +146,11 @@ void for_each_warp_grid(Plan plan, const GemmProblem& problem, const DevicePrope
   for (plan.row_warps = 1; plan.row_warps <= std::min(problem.geometry.tile_rows, 8);
        ++plan.row_warps) {
     if (!is_power_of_two(plan.row_warps) && !(is_ldg && plan.row_warps == fill)) continue;
-    for (plan.k_warps = 1; plan.k_warps <= std::min(most_k_warps, is_ldg ? 16 : 8);
+    for (plan.k_warps = 1; plan.k_warps <= std::min(most_k_warps, config.is_gemv() ? 16 : 8);
          ++plan.k_warps) {
-      if (is_power_of_two(plan.k_warps) || (is_ldg && plan.k_warps <= 6)) visit(plan);
+      const bool is_between =
+          plan.k_warps == 6 || plan.k_warps == 12 || (is_ldg && plan.k_warps == 3);
+      if (is_power_of_two(plan.k_warps) || (config.is_gemv() && is_between)) visit(plan);
     }
   }
 }
@@ -195,17 +198,19 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
   if (config.mainloop == Mainloop::kLdg) {
     const bool shares_table = config.table_bytes(problem.geometry.layout) != 0;
     const int warps = plan.row_warps * plan.k_warps;
-    // It fetches nothing while the previous kernel ends, which a model's smaller layers live on.
+    // It fetches nothing while the previous kernel ends, which costs a smaller layer more than the
+    // instructions save, unless decoding takes that layer's time.
+    const Geometry& geometry = problem.geometry;
     const bool is_large =
-        std::int64_t{problem.geometry.rows} * problem.geometry.columns * problem.glu_halves >=
-        std::int64_t{1} << 27;
-    if (problem.uses_pdl && problem.experts == 0 && !is_large && !shares_table) return true;
+        std::int64_t{geometry.rows} * geometry.columns * problem.glu_halves >= 1 << 27;
+    const bool decodes_quickly = geometry.layout.bits == 4 && !shares_table;
+    if (problem.uses_pdl && problem.experts == 0 && !is_large && decodes_quickly) return true;
     return tokens > 8 || plan.split_k > 2 || warps < (shares_table ? 8 : 2) ||
            (plan.row_warps > 1 && !shares_table);
   }
   if (takes_single_tokens && problem.tokens > 2 * problem.experts) return true;
   if (config.is_warp_specialized() && problem.tokens == 1) return true;
-  if (config.is_warp_specialized() && tokens <= 4 &&
+  if (config.is_warp_specialized() && tokens <= 8 &&
       launch_config(plan, problem, device).blocks() > device.multiprocessors)
     return true;
   if (config.uses_wgmma()) return config.tokens > 32 && config.tokens > 4 * tokens;
@@ -213,17 +218,14 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
   if (plan.row_warps > (config.is_wide() ? 8 : 4) || plan.split_k > 4) return true;
   if (config.is_gemv() && plan.split_k > 2) return true;
   if (tokens <= 8 && config.tokens > 8) return true;
+  const bool has_long_rows = problem.experts == 0 && problem.geometry.tile_columns >= 16;
+  if (config.is_gemv() && problem.uses_pdl && has_long_rows && plan.k_warps < 4) return true;
   if (config.mainloop == Mainloop::kBf16x3) {
     if (device.has_wgmma && problem.experts == 0 && tokens > 128) return true;
     return plan.row_warps > 1 && plan.row_warps * plan.k_warps > 4;
   }
   if (tokens <= 8) return false;
-  if (device.has_wgmma) {
-    // `wgmma` wins from 9 tokens on, unless decoding is what takes the time.
-    const Decoder& decoder = kDecoders[problem.decoder];
-    const bool decodes_quickly = decoder.is_one_step() && decoder.layout.group() > kSmallestGroup;
-    return tokens > 16 || config.tokens != 16 || (decodes_quickly && problem.uses_pdl);
-  }
+  if (device.has_wgmma) return tokens > 16 || config.tokens != 16;
   // Narrow tiles decode each weight again and again, which pays only to fill the card.
   return 2 * config.tokens <= std::min(tokens, 64) &&
          launch_config(plan, problem, device).blocks() >

@@ -216,7 +216,8 @@ Problem Call::problem_of(std::int64_t rows) const {
           .stack = weights_.is_stack() ? Stack{weights_.experts(), rows} : Stack{},
           .gate = fused_gate_,
           .top_k = fused_top_k_,
-          .has_residual = options_.residual.has_value(),
+          .is_in_layer =
+              options_.residual || options_.gate != Gate::kNone || weights_.segments.size() > 1,
           .sorting = sorting_,
           .spares_workspace = spares_workspace_};
 }
