@@ -124,8 +124,17 @@ class Run {
     return result;
   }
 
-  /// y's bytes with no plan or workspace.
-  Bytes call_plainly() { return multiply({.activations = trial_.activations}); }
+  /// Throws unless a call that names no plan gives the bytes of the `chosen` one. Stream-K needs a
+  /// workspace, so without one the call takes another plan, which must be right by itself.
+  void call_plainly(const std::string& chosen, const Bytes& expected) {
+    MatmulOptions options{.activations = trial_.activations};
+    if (chosen.find("/streamk") != std::string::npos) {
+      Bytes without_workspace = multiply(options);
+      compare(without_workspace);
+      options.workspace = workspace_->tensor({workspace_bytes(x_, weights_, options)}, "u8");
+    }
+    if (multiply(options) != expected) throw Error("a plain call differs from " + chosen);
+  }
 
   Tensor on_host(Bytes& bytes) const { return view(bytes.data(), shape_, output_); }
 
@@ -243,7 +252,7 @@ std::vector<float> Judge::multiply(const Trial& trial) {
       throw Error(
           fmt::format("{} ({} of {} plans fail)", wrong.front(), wrong.size(), plans.size()));
     }
-    if (run.call_plainly() != chosen) throw Error("a plain call differs from " + plans.front());
+    run.call_plainly(plans.front(), chosen);
     return values_of(run.on_host(chosen));
   } catch (const Error& error) {
     report(describe(trial), error.what());
