@@ -84,32 +84,28 @@ std::vector<Weights> make_copies(const SweepCase& sweep, double share) {
   return copies;
 }
 
-struct Product {
+struct Layer {
   SweepCase sweep;
   std::vector<Weights> copies;
-  std::vector<Candidate> candidates = {};
-  MatmulOptions options = {};
-  std::optional<Tensor> x = {};
-  std::optional<Tensor> y = {};
+};
 
-  /// Makes the operands for `sweep` as it now stands.
-  void set_up(double window) {
-    const Device device = copies.front().device();
-    const Problem problem = sweep.problem();
-    options = {};
-    options.activations = problem.activations;
-    options.gate = problem.gate;
-    options.transposed = problem.is_transposed;
-    options.overlap = problem.overlap;
-    if (sweep.has_residual())
-      options.residual = to(random({sweep.m, sweep.n}, sweep.input), device);
-    if (problem.stack.experts > 0) options.experts = choose_experts(sweep.m, device);
-    if (problem.top_k > 0)
-      options.routing_weights = to(random({sweep.m, SweepCase::kTop}, "f32"), device);
-    x = to(random({sweep.m, options.transposed ? sweep.n : sweep.k}, sweep.input), device);
-    y = matmul(*x, copies.front(), options);
-    options.workspace = empty({1}, "u8", device);
-    candidates = find_candidates(sweep, copies.front());
+MatmulOptions options_of(const SweepCase& sweep) {
+  const Problem problem = sweep.problem();
+  MatmulOptions options;
+  options.activations = problem.activations;
+  options.gate = problem.gate;
+  options.transposed = problem.is_transposed;
+  options.overlap = problem.overlap;
+  if (sweep.has_residual()) options.residual = to(random({sweep.m, sweep.n}, sweep.input), "cuda");
+  if (problem.stack.experts > 0) options.experts = choose_experts(sweep.m, "cuda");
+  if (problem.top_k > 0)
+    options.routing_weights = to(random({sweep.m, SweepCase::kTop}, "f32"), "cuda");
+  return options;
+}
+
+/// A layer with its operands, and the plans to time.
+struct Product : Layer {
+  Product(const Layer& layer, double window) : Layer(layer) {
     if (candidates.empty()) return;
     std::erase_if(candidates, [limit = window * chosen().estimate](const Candidate& candidate) {
       return candidate.estimate > limit;
@@ -119,22 +115,28 @@ struct Product {
 
   void force(const std::string& plan) {
     options.plan = plan;
-    const std::int64_t bytes = workspace_bytes(*x, copies.front(), options);
-    if (bytes > options.workspace->bytes()) options.workspace = empty({bytes}, "u8", x->device());
+    const std::int64_t bytes = workspace_bytes(x, copies.front(), options);
+    if (!options.workspace || bytes > options.workspace->bytes())
+      options.workspace = empty({bytes}, "u8", "cuda");
   }
 
   Candidate fastest() const { return std::ranges::min(candidates, {}, &Candidate::microseconds); }
   Candidate chosen() const { return std::ranges::min(candidates, {}, &Candidate::estimate); }
+
+  MatmulOptions options = options_of(sweep);
+  Tensor x = to(random({sweep.m, options.transposed ? sweep.n : sweep.k}, sweep.input), "cuda");
+  Tensor y = matmul(x, copies.front(), options);
+  std::vector<Candidate> candidates = find_candidates(sweep, copies.front());
 };
 
-std::vector<Product> make_products(const SweepCase& common, std::string shape) {
+std::vector<Layer> make_layers(const SweepCase& common, std::string shape) {
   std::ranges::replace(shape, 'x', ',');
   std::vector<std::int64_t> sizes;
   for (const std::string& size : split_at_commas(shape)) sizes.push_back(std::stoll(size));
-  std::vector<Product> products;
+  std::vector<Layer> layers;
   const auto add = [&](std::int64_t n, std::int64_t k, const std::string& kind, double share) {
     const SweepCase sweep{common.format, common.input, n, k, 1, kind};
-    products.push_back({sweep, make_copies(sweep, share)});
+    layers.push_back({sweep, make_copies(sweep, share)});
   };
   if (sizes.size() == 2) {
     add(sizes[0], sizes[1], common.kind, 1);
@@ -148,7 +150,7 @@ std::vector<Product> make_products(const SweepCase& common, std::string shape) {
   } else {
     throw Error("a shape is written NxK or HIDDENxQKVxINTERMEDIATE");
   }
-  return products;
+  return layers;
 }
 
 /// The microseconds of one pass over the products.
@@ -157,11 +159,11 @@ double time_pass(std::vector<Product>& products, int passes) {
     for (int pass = 0; pass < passes; ++pass) {
       for (Product& each : products) {
         each.options.stream = stream;
-        matmul(*each.x, each.copies[pass % each.copies.size()], *each.y, each.options);
+        matmul(each.x, each.copies[pass % each.copies.size()], each.y, each.options);
       }
     }
   };
-  std::vector<double> seconds = backend_of(products.front().x->device()).time(enqueue, 3);
+  std::vector<double> seconds = backend_of("cuda").time(enqueue, 3);
   std::ranges::sort(seconds);
   return seconds[1] / passes * 1e6;
 }
@@ -175,10 +177,11 @@ void try_plans(Product& product, std::vector<Product>& products, int passes) {
   product.force(product.fastest().name);
 }
 
-void time_plans(std::vector<Product>& products, double window) {
+void time_plans(const std::vector<Layer>& layers, double window) {
+  std::vector<Product> products;
   double total = 0;
-  for (Product& each : products) {
-    each.set_up(window);
+  for (const Layer& layer : layers) {
+    const Product& each = products.emplace_back(layer, window);
     if (each.candidates.empty()) return;
     total += each.chosen().estimate;
   }
@@ -214,13 +217,13 @@ int main(int count, char** arguments) try {
   const std::vector<std::string> kinds = split_at_commas(count > 6 ? arguments[6] : "plain");
   for (const std::string& format : split_at_commas(arguments[1])) {
     for (const std::string& shape : split_at_commas(arguments[3])) {
-      std::vector<Product> products =
-          make_products({.format = format, .input = arguments[2], .kind = kinds.at(0)}, shape);
+      std::vector<Layer> layers =
+          make_layers({.format = format, .input = arguments[2], .kind = kinds.at(0)}, shape);
       for (const std::string& m : split_at_commas(arguments[4])) {
         for (const std::string& kind : kinds) {
-          for (Product& each : products) each.sweep.m = std::stoll(m);
-          if (products.size() == 1) products.front().sweep.kind = kind;
-          time_plans(products, window);
+          for (Layer& each : layers) each.sweep.m = std::stoll(m);
+          if (layers.size() == 1) layers.front().sweep.kind = kind;
+          time_plans(layers, window);
         }
       }
     }

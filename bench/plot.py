@@ -14,6 +14,7 @@ NAMES = {
     "subtile-plain": "subtile, without overlap",
     "humming": "Humming",
     "gemlite": "GemLite",
+    "marlin": "Marlin",
     "pytorch-int4": "PyTorch int4",
     "cublas": "cuBLAS, dense f16",
 }
