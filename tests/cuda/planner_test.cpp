@@ -153,6 +153,12 @@ TEST(CudaPlanner, KeepsTheBlocksOfAnMlpFromCrowdingTogether) {
   }
 }
 
+TEST(CudaPlanner, PrefetchesFourBitWeightsInALayerOfAnySize) {
+  const Problem problem{.m = 1, .input = Real::kBF16, .gate = Gate::kSilu, .is_in_layer = true};
+  for (const auto& [n, k] : {std::pair{43008, 5376}, {51200, 5120}, {57344, 8192}})
+    EXPECT_EQ(kConfigs[plan_of(gemm_of(kInt4, n, k, problem)).config].mainloop, Mainloop::kMma);
+}
+
 TEST(CudaPlanner, AvoidsStreamKWhereManyTokenTilesWouldReadLargeWeightsAgain) {
   const Problem problem{.m = 4096, .input = Real::kF16, .is_transposed = true};
   EXPECT_EQ(plan_of(gemm_of(kInt4, 14336, 4096, problem)).stream_k, 0);

@@ -188,7 +188,7 @@ class Estimate {
   double stream_k() const {
     const double peers = std::ceil(blocks_ / static_cast<double>(launch_.tiles()));
     const double sums = busiest_ * slices() * config_.tokens / 8 * plan_.k_warps;
-    return costs_.stream_k +
+    return (config_.uses_wgmma() ? costs_.stream_k : costs_.mma_stream_k) +
            peers * (costs_.peer + sums * costs_.peer_sums / device_.clocks_per_microsecond);
   }
 

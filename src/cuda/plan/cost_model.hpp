@@ -30,6 +30,7 @@ struct Costs {
   double ldg_wave = 1.42;    ///< As `wave`, for a block that loads into registers.
   double scan = 0.055;       ///< To look for an expert among 32 indices.
   double stream_k = 0.376;   ///< To raise a flag and to see it.
+  double mma_stream_k = 2;   ///< The same with `mma.sync`, where nothing loads meanwhile.
   double peer = 0.444;       ///< To start reading one more block's partial sums.
   double late_start = 0.13;  ///< Lost by blocks that find no room beside the previous launch.
   double carveout = 0.57;    ///< For a multiprocessor to empty, so that it can enlarge its L1.

@@ -198,13 +198,14 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
   if (config.mainloop == Mainloop::kLdg) {
     const bool shares_table = config.table_bytes(problem.geometry.layout) != 0;
     const int warps = plan.row_warps * plan.k_warps;
-    // It fetches nothing while the previous kernel ends, which costs a smaller layer more than the
-    // instructions save, unless decoding takes that layer's time.
+    // It fetches nothing while the previous kernel ends. Unless decoding takes the time, that costs
+    // more than its instructions save, but for a large product that follows itself.
     const Geometry& geometry = problem.geometry;
     const bool is_large =
         std::int64_t{geometry.rows} * geometry.columns * problem.glu_halves >= 1 << 27;
     const bool decodes_quickly = geometry.layout.bits == 4 && !shares_table;
-    if (problem.uses_pdl && problem.experts == 0 && !is_large && decodes_quickly) return true;
+    const bool needs_prefetch = decodes_quickly && (!is_large || problem.is_in_layer);
+    if (problem.uses_pdl && problem.experts == 0 && needs_prefetch) return true;
     return tokens > 8 || plan.split_k > 2 || warps < (shares_table ? 8 : 2) ||
            (plan.row_warps > 1 && !shares_table);
   }
@@ -212,6 +213,10 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
   if (config.is_warp_specialized() && problem.tokens == 1) return true;
   if (config.is_warp_specialized() && tokens <= 8 &&
       launch_config(plan, problem, device).blocks() > device.multiprocessors)
+    return true;
+  // Split-K keeps a block from persisting, and the widest tiles have many sums to exchange.
+  if (config.is_warp_specialized() && config.tokens > 128 && plan.split_k > 1 &&
+      launch_config(plan, problem, device).tiles() > device.multiprocessors)
     return true;
   if (config.uses_wgmma()) return config.tokens > 32 && config.tokens > 4 * tokens;
   if (config.is_dgrad()) return false;
