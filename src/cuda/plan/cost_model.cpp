@@ -66,8 +66,9 @@ class Estimate {
   }
 
   double total() const {
-    const double mainloop =
-        soft_maximum({memory(), issue(), waves_ * launch_.k_iterations * iteration(), pipeline()});
+    const double issuing = issue();
+    const double mainloop = soft_maximum(
+        {memory(), issuing, waves_ * launch_.k_iterations * iteration(), pipeline(issuing)});
     return start() + mainloop * stalls() + end(mainloop);
   }
 
@@ -78,10 +79,19 @@ class Estimate {
     const double even = blocks_on_busiest(launch_.blocks(), plan_, device_);
     waves_ = std::ceil(even / room);
     if (launch_.block.prefetches_weights) {
-      const double taken = launch_.block_share * blocks_ / device_.multiprocessors;
+      const double taken = block_share() * blocks_ / device_.multiprocessors;
       early_ = 1 / (1 + std::pow(taken / costs_.room, 12));  // A step, but smooth enough to fit.
     }
     busiest_ = even + crowding(even, std::max(room - even, 0.0));
+  }
+
+  /// The share of a multiprocessor's registers or of its shared memory that a block takes,
+  /// whichever is larger.
+  double block_share() const {
+    const int bytes = launch_.shared_bytes + kBarrierBytes + kReservedBytes;
+    const int registers = config_.registers(kDecoders[problem_.decoder], device_.has_wgmma);
+    return std::max(1.0 * bytes / device_.shared_bytes,
+                    1.0 * launch_.threads * registers / kRegistersInMultiprocessor);
   }
 
   /// The blocks that the busiest multiprocessor gets beyond an even share, with room for `spare`.
@@ -175,12 +185,12 @@ class Estimate {
            (plan_.k_warps > problem_.glu_halves ? costs_.k_warps : 0);
   }
 
-  double pipeline() const {
+  double pipeline(double issuing) const {
     if (is_ldg()) return 0;
     const double latency =
         clocks(config_.uses_wgmma() ? costs_.tma_latency : costs_.cp_async_latency);
     const double loads = std::max(launch_.k_iterations - plan_.stages * early_, 0.0);
-    const double contended = costs_.contention * issue() / waves_ / launch_.k_iterations;
+    const double contended = costs_.contention * issuing / waves_ / launch_.k_iterations;
     return waves_ * loads * (latency + iteration() + contended) / plan_.stages;
   }
 

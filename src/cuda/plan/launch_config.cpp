@@ -63,15 +63,11 @@ void find_occupancy(LaunchConfig& launch, const Plan& plan, int registers,
       std::min({device.shared_bytes / (launch.shared_bytes + kBarrierBytes + kReservedBytes),
                 kRegistersInMultiprocessor / (launch.threads * registers),
                 device.most_threads / launch.threads, plan.blocks});
-  if (plan.blocks != kMostResidentBlocks) {
-    // Asking for shared memory that goes unused is the only way to limit them.
-    launch.shared_bytes =
-        std::max(launch.shared_bytes,
-                 round_up(device.shared_bytes / (plan.blocks + 1) - kReservedBytes + 1, 128));
-  }
-  launch.block_share =
-      std::max(1.0 * (launch.shared_bytes + kBarrierBytes + kReservedBytes) / device.shared_bytes,
-               1.0 * launch.threads * registers / kRegistersInMultiprocessor);
+  if (plan.blocks == kMostResidentBlocks) return;
+  // Asking for shared memory that goes unused is the only way to limit them.
+  launch.shared_bytes =
+      std::max(launch.shared_bytes,
+               round_up(device.shared_bytes / (plan.blocks + 1) - kReservedBytes + 1, 128));
 }
 
 bool has_legal_warps(const Plan& plan, const GemmProblem& problem, const DeviceProperties& device) {

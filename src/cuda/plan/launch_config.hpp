@@ -36,8 +36,6 @@ struct LaunchConfig {
   int shared_bytes;
   /// How many such blocks a multiprocessor can hold.
   int resident_blocks;
-  /// The share of its registers or of its shared memory that one takes, whichever is larger.
-  double block_share;
 
   std::int64_t blocks() const { return stream_k != 0 ? stream_k : tiles() * grid.split_k; }
   std::int64_t tiles() const { return std::int64_t{grid.row_tiles} * grid.token_tiles; }

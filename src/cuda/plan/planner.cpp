@@ -210,14 +210,14 @@ bool is_outclassed(const Plan& plan, const GemmProblem& problem, const DevicePro
            (plan.row_warps > 1 && !shares_table);
   }
   if (takes_single_tokens && problem.tokens > 2 * problem.experts) return true;
-  if (config.is_warp_specialized() && problem.tokens == 1) return true;
-  if (config.is_warp_specialized() && tokens <= 8 &&
-      launch_config(plan, problem, device).blocks() > device.multiprocessors)
-    return true;
-  // Split-K keeps a block from persisting, and the widest tiles have many sums to exchange.
-  if (config.is_warp_specialized() && config.tokens > 128 && plan.split_k > 1 &&
-      launch_config(plan, problem, device).tiles() > device.multiprocessors)
-    return true;
+  if (config.is_warp_specialized()) {
+    if (problem.tokens == 1) return true;
+    const LaunchConfig launch = launch_config(plan, problem, device);
+    if (tokens <= 8 && launch.blocks() > device.multiprocessors) return true;
+    // Split-K keeps a block from persisting, and the widest tiles have many sums to exchange.
+    if (config.tokens > 128 && plan.split_k > 1 && launch.tiles() > device.multiprocessors)
+      return true;
+  }
   if (config.uses_wgmma()) return config.tokens > 32 && config.tokens > 4 * tokens;
   if (config.is_dgrad()) return false;
   if (plan.row_warps > (config.is_wide() ? 8 : 4) || plan.split_k > 4) return true;
